@@ -1,0 +1,1 @@
+"""Recipes, tiles, labels and the HDF5 store."""

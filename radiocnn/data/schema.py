@@ -1,0 +1,100 @@
+"""What a recipe may say. ``docs/formats.md`` describes every key."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from radiocnn.simulation.survey import NoiseColour
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Range = tuple[Positive, Positive]
+Count = Annotated[int, Field(ge=0, le=1_000_000)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ArraySection(Section):
+    antennas: str
+    latitude_deg: Annotated[float, Field(ge=-90, le=90)]
+    declination_deg: Annotated[float, Field(ge=-90, le=90)]
+    hour_angles_h: tuple[float, float]
+    bandwidth_mhz: NonNegative
+    robust: Annotated[float, Field(ge=-5, le=5)] = 0.0
+    taper_arcsec: NonNegative = 0.0
+
+
+class CleanSection(Section):
+    threshold_ujy: Positive
+    scales_px: Annotated[tuple[Annotated[float, Field(ge=0, le=50)], ...], Field(max_length=8)] = (0.0, 3.0, 10.0)
+    gain: Annotated[float, Field(ge=0.02, le=0.8)] = 0.3
+    minor_fraction: Annotated[float, Field(gt=0, le=0.5)] = 0.15
+
+
+class MapSection(Section):
+    image: str
+    residual: str | None = None
+    psf: str | None = None
+    noise_map: str | None = None
+    unit: str | None = None
+
+
+class SurveySection(Section):
+    frequency_mhz: Annotated[float, Field(ge=1, le=1e6)] | None = None
+    pixel_arcsec: Annotated[float, Field(ge=1e-4, le=1e3)] | None = None
+    noise_ujy: Annotated[float, Field(ge=1e-3, le=1e6)] | None = None
+    beam_arcsec: Positive | tuple[Positive, Positive, float] | None = None
+    noise_colour: NoiseColour = "beam"
+    true_zero_level: bool = False
+    noise_levels: Range = (1.0, 1.0)
+    noise_contrast: Annotated[float, Field(ge=1, le=10)] = 1.0
+    array: ArraySection | None = None
+    map: MapSection | None = None
+    clean: CleanSection | None = None
+
+
+class SkySection(Section):
+    counts: Literal["default", "free", "family", "fixed"] = "default"
+    bins_ujy: Range | None = None
+    limits_ujy: Range | None = None
+    table: str | None = None
+    sources: str | None = None
+    widen: Annotated[float, Field(gt=0, le=3)] = 1.0
+    alpha: tuple[Annotated[float, Field(ge=-3, le=1)], Annotated[float, Field(ge=-3, le=1)]] = (-0.6, 0.3)
+    s0_ujy: Annotated[tuple[NonNegative, ...], Field(min_length=1)] = (5.0, 50.0)
+    population: Annotated[float, Field(gt=0, le=1)] | None = None
+
+
+class NuisanceSection(Section):
+    preset: Literal["none", "real"] = "real"
+    noise: Annotated[float, Field(ge=0, le=0.3)] | None = None
+    noise_shape: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    beam_width: Annotated[float, Field(ge=0, le=0.05)] | None = None
+    psf_shape: Annotated[float, Field(ge=0, le=0.3)] | None = None
+    clean_depth: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    far_sidelobes: Annotated[float, Field(ge=0, le=1)] | None = None
+    noise_variation: Annotated[float, Field(ge=0, le=0.2)] | None = None
+    ripples: Annotated[float, Field(ge=0, le=3)] | None = None
+    source_size_arcsec: NonNegative | None = None
+    extended_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
+    clustering: Annotated[float, Field(ge=0, le=0.02)] | None = None
+
+
+class MapsSection(Section):
+    pixels: Annotated[int, Field(gt=0, multiple_of=128)] = 2560
+    test_pixels: Annotated[int, Field(gt=0, multiple_of=128)] | None = None
+    train: Count = 63
+    validation: Count = 2
+    calibration: Count = 0
+    test: Count = 0
+
+
+class RecipeFile(Section):
+    version: Literal[1] = 1
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    survey: SurveySection
+    sky: SkySection = SkySection()
+    nuisances: NuisanceSection = NuisanceSection()
+    maps: MapsSection = MapsSection()

@@ -1,0 +1,108 @@
+"""Data sets on disk: versioned HDF5, one group a map."""
+
+import io
+import json
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from bayes.curve import CountCurve
+from radiocnn.data.recipe import LabelledMap, Recipe
+from radiocnn.data.tiles import TILE, cut, join
+from radiocnn.runtime.limits import require_disk
+from radiocnn.runtime.output import whole
+from radiocnn.runtime.records import Arrays, from_record, to_record
+from radiocnn.runtime.refusal import Refusal, reading
+from radiocnn.runtime.work import digest, resumable_map, work_folder
+from radiocnn.simulation.simulator import SPLITS, Truth
+
+FORMAT_VERSION = 1
+_BYTES_PER_TILE = TILE * TILE * 2 * 2
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True, eq=False)
+class DataSet:
+    """A stored data set. Like a recipe it gives map k of a split, and it also gives single tiles."""
+
+    path: Path
+    recipe: Recipe
+
+    @classmethod
+    def open(cls, path: str | Path) -> "DataSet":
+        with reading(path, "radiocnn data set"), h5py.File(path) as file:
+            if file.attrs["format_version"] > FORMAT_VERSION:
+                raise Refusal(f"{path} was written by a newer radiocnn; upgrade to read it.")
+            arrays = {name: values[()] for name, values in file["recipe/arrays"].items()}
+            recipe = from_record(Recipe, json.loads(file["recipe/json"][()]), arrays)
+            return cls(Path(path).resolve(), replace(recipe, name=str(path)))
+
+    def count(self, split: str) -> int:
+        return self.recipe.count(split)
+
+    def get(self, split: str, k: int) -> LabelledMap:
+        with h5py.File(self.path) as file:
+            group = file[f"{split}/{k}"]
+            image = join(self._in_ujy(group["tiles"][()]))
+            curve = CountCurve(group["ln_s"][()], group["ln_n"][()])
+            truth = Truth(curve, group["nuisance_z"][()], float(group.attrs["level"]))
+            return LabelledMap(image[..., 0], image[..., 1], group["labels"][()], truth)
+
+    def read_tiles(self, file: h5py.File, split: str, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Tiles (n, 128, 128, 2) and labels (n, 10) by their running number in a split of the open ``file``."""
+        per_map = self.recipe.tiles_per_map(split)
+        groups = [(file[f"{split}/{i // per_map}"], i % per_map) for i in indices]
+        tiles, labels = (np.stack([group[name][i] for group, i in groups]) for name in ("tiles", "labels"))
+        return self._in_ujy(tiles), labels
+
+    def _in_ujy(self, stored: np.ndarray) -> np.ndarray:
+        return stored.astype(np.float32) * np.float32(self.recipe.simulator.survey.noise_ujy)
+
+
+MapSource = Recipe | DataSet
+
+
+def recipe_digest(recipe: Recipe) -> str:
+    return digest(recipe.simulator, recipe.test_pixels, recipe.n_maps)
+
+
+def write_data_set(recipe: Recipe, path: str | Path, overwrite: bool = False) -> DataSet:
+    n_bytes = sum(recipe.count(split) * recipe.tiles_per_map(split) for split in SPLITS) * _BYTES_PER_TILE
+    items = [(split, k) for split in SPLITS for k in range(recipe.count(split))]
+    with work_folder("simulate", recipe.simulator, recipe.test_pixels) as work:
+        for place in (work, Path(path)):
+            require_disk(2 * n_bytes, place, f"Simulating {recipe.name}", "ask for fewer or smaller maps")
+        pieces = resumable_map(partial(_piece, recipe), items, work, "Simulating maps")
+        with whole(path, overwrite) as draft, h5py.File(draft, "w") as file:
+            arrays: Arrays = {}
+            file["recipe/json"] = json.dumps(to_record(recipe, arrays, "recipe"))
+            file.create_group("recipe/arrays").update(arrays)
+            for (split, k), piece in zip(items, pieces, strict=True):
+                with h5py.File(piece) as source:
+                    source.copy("map", file.require_group(split), str(k))
+            file.attrs.update(
+                format_version=FORMAT_VERSION,
+                seed=recipe.simulator.seed,
+                digest=recipe_digest(recipe),
+                tile_unit_ujy=recipe.simulator.survey.noise_ujy,
+                bin_edges_ujy=recipe.simulator.bins.edges_ujy,
+            )
+    return DataSet.open(path)
+
+
+def _piece(recipe: Recipe, item: tuple[str, int]) -> bytes:
+    """One map as a small HDF5 file, so that workers do the compressing."""
+    made = recipe.get(*item)
+    tiles = cut(np.stack([made.restored, made.residual], axis=-1)) / np.float32(recipe.simulator.survey.noise_ujy)
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        group = file.create_group("map")
+        stored = tiles.clip(-_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)
+        group.create_dataset("tiles", data=stored, chunks=(1, TILE, TILE, 2), compression=1, shuffle=True)
+        curve = made.truth.curve
+        group.update(labels=made.labels, ln_s=curve.ln_s, ln_n=curve.ln_n, nuisance_z=made.truth.nuisance_z)
+        group.attrs["level"] = made.truth.level
+    return buffer.getvalue()

@@ -1,0 +1,42 @@
+"""Tiles of 128 x 128 pixels, and their labels."""
+
+import numba
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from radiocnn.simulation.skies import Sources
+from radiocnn.sky.bins import N_BINS, FluxBins
+
+TILE = 128
+
+
+def cut(image: np.ndarray, margin: int = 0) -> np.ndarray:
+    """(ny, nx, ...) to (n_tiles, side, side, ...), row by row. The image and each tile include ``margin`` all round."""
+    side = TILE + 2 * margin
+    tiles = sliding_window_view(image, (side, side), axis=(0, 1))[::TILE, ::TILE]
+    return np.moveaxis(tiles, (-2, -1), (2, 3)).reshape(-1, side, side, *image.shape[2:])
+
+
+def join(tiles: np.ndarray) -> np.ndarray:
+    """The square map that ``cut`` made these tiles from."""
+    n = round(len(tiles) ** 0.5)
+    return tiles.reshape(n, n, *tiles.shape[1:]).swapaxes(1, 2).reshape(n * TILE, n * TILE, *tiles.shape[3:])
+
+
+def label(sources: Sources, pixels: int, bins: FluxBins) -> np.ndarray:
+    """The number of sources of each bin in each tile of a square map, (n_tiles, 10)."""
+    return _count(sources.x, sources.y, sources.flux_ujy, pixels // TILE, bins.edges_ujy)
+
+
+@numba.njit(cache=True, nogil=True)
+def _count(x: np.ndarray, y: np.ndarray, flux: np.ndarray, n: int, edges: np.ndarray) -> np.ndarray:
+    counts = np.zeros((n * n, N_BINS), np.int32)
+    flux_bin = 0
+    for i in range(len(flux)):
+        if not edges[0] <= flux[i] < edges[-1]:
+            continue
+        if not edges[flux_bin] <= flux[i] < edges[flux_bin + 1]:  # fluxes mostly come in order
+            flux_bin = np.searchsorted(edges, flux[i], side="right") - 1
+        row, column = min(int((y[i] + 0.5) / TILE), n - 1), min(int((x[i] + 0.5) / TILE), n - 1)
+        counts[row * n + column, flux_bin] += 1
+    return counts

@@ -1,0 +1,64 @@
+"""The training loop that both networks share: seeded, resumable, and keeping the best epoch."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from radiocnn.runtime.output import whole
+from radiocnn.runtime.progress import advance
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.work import pack, unpack
+
+History = dict[str, list[float]]
+Batches = Iterable[tuple[np.ndarray | list[np.ndarray], np.ndarray]]
+
+
+def fit(
+    model: keras.Model,
+    batches: Callable[[np.random.Generator], Batches],
+    validation: Callable[[], Batches],
+    epochs: int,
+    patience: int,
+    seed: int,
+    checkpoint: Path,
+    step: str,
+) -> History:
+    """Train a compiled model, stop after ``patience`` epochs without gain, and leave it at its best epoch.
+
+    Each epoch has its own generator and ends in a ``checkpoint`` of the weights, the optimiser and the dropout
+    state, so a resumed run equals an unbroken one.
+    """
+    model.optimizer.build(model.trainable_variables)
+    state = [*model.variables, *model.optimizer.variables]
+    history: History = {"loss": [], "val_loss": []}
+    best = model.get_weights()
+    if checkpoint.exists():
+        saved = unpack(checkpoint)
+        for i, variable in enumerate(state):
+            variable.assign(saved[f"state_{i}"])
+        best = [saved[f"best_{i}"] for i in range(len(best))]
+        history = {name: saved[name].tolist() for name in history}
+    losses = history["val_loss"]
+    while len(losses) < epochs and not (losses and len(losses) - 1 - np.argmin(losses) >= patience):
+        advance(step, len(losses), epochs)
+        rng = np.random.default_rng([seed, len(losses)])
+        history["loss"].append(_mean_loss(model.train_on_batch, model, batches(rng)))
+        losses.append(_mean_loss(model.test_on_batch, model, validation()))
+        if not np.isfinite(losses[-1]):
+            raise Refusal("Training diverged; lower the learning_rate setting.")
+        if losses[-1] == min(losses):
+            best = model.get_weights()
+        arrays = {f"state_{i}": variable.numpy() for i, variable in enumerate(state)}
+        with whole(checkpoint, overwrite=True) as draft:
+            draft.write_bytes(pack(arrays | {f"best_{i}": weights for i, weights in enumerate(best)} | history))
+    advance(step, epochs, epochs)
+    model.set_weights(best)
+    return history
+
+
+def _mean_loss(run: Callable[..., float], model: keras.Model, batches: Batches) -> float:
+    model.reset_metrics()
+    running_means = [run(inputs, targets) for inputs, targets in batches]
+    return float(running_means[-1])

@@ -1,0 +1,1 @@
+"""From a map to what the methods count: one path for real and simulated maps."""

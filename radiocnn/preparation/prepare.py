@@ -1,0 +1,122 @@
+"""Prepared maps: even noise, our own CLEAN, no zero level, and a mask."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from radiocnn.preparation.field import Field
+from radiocnn.preparation.levels import Levels
+from radiocnn.preparation.masks import automatic_mask
+from radiocnn.runtime.progress import tracked
+from radiocnn.simulation.clean import clean, peel
+from radiocnn.simulation.imaging import Images
+from radiocnn.simulation.spectra import stamp_transform, wave_vectors
+from radiocnn.simulation.survey import Survey
+from radiocnn.sky.bins import FluxBins
+from radiocnn.sky.radiomap import Window, robust_rms
+
+WINDOW_SIDE = 2560
+_PEEL_SIGMA = 13.0  # the CNN paper's CLEAN limit over its noise
+_BRIGHT_PEELS = 25.0  # sources this many times the peeling threshold are masked
+_UNDO_FLOOR = 3e-3  # of the beam's transform; past it, restored minus residual no longer shows the model
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A part of a map, divided by its noise ``level``. Each array has a margin of ``margin`` pixels all round.
+
+    ``restored`` and ``residual`` follow the imager's conventions. ``peeled`` is the restored map less its median,
+    with every peak taken down to one threshold. ``valid`` is false on masks, and within the margin's width of blanks.
+    """
+
+    restored: np.ndarray
+    residual: np.ndarray
+    peeled: np.ndarray
+    valid: np.ndarray
+    blank: np.ndarray
+    level: np.ndarray
+    margin: int
+
+
+@dataclass(frozen=True, eq=False)
+class Preparer:
+    survey: Survey
+    bins: FluxBins
+    margin: int = 0
+
+    @property
+    def peel_ujy(self) -> float:
+        return max(_PEEL_SIGMA * self.survey.noise_ujy, 3 * self.bins.s_hi_ujy)
+
+    @property
+    def bright_ujy(self) -> float:
+        return _BRIGHT_PEELS * self.peel_ujy
+
+    def redoes_clean(self, field: Field) -> bool:
+        return field.residual is not None and self.survey.psf is not None and self.survey.clean is not None
+
+    def simulated(self, restored: np.ndarray, residual: np.ndarray, level: float) -> Prepared:
+        """A periodic map that our own CLEAN made, so that undoing and redoing it would change nothing."""
+        arrays = self._finish(restored / np.float32(level), residual / np.float32(level), np.zeros(restored.shape, bool))
+        restored, residual, peeled, valid, blank = (np.pad(array, self.margin, "wrap") for array in arrays)
+        return Prepared(restored, residual, peeled, valid, blank, np.full((1, 1), level), self.margin)
+
+    def windows(self, field: Field, levels: Levels, step: int, multiple: int = 1) -> Iterator[tuple[Window, Prepared]]:
+        """A real map in pieces whose sides are a ``multiple``, in a fixed order. Blank pieces are skipped."""
+        windows = list(field.image.windows(WINDOW_SIDE, step))
+        for window in tracked(windows, "Reading the map", len(windows)):
+            window = Window(window.y0, window.x0, *(n + -n % multiple for n in (window.ny, window.nx)), step)
+            if prepared := self.window(field, levels, window):
+                yield window, prepared
+
+    def window(self, field: Field, levels: Levels, window: Window) -> Prepared | None:
+        border = self.margin + len(self.survey.dirty_beam) // 2  # so that nothing wraps round, and neighbours count
+        outer = window.grown(border)
+        outer = Window(outer.y0, outer.x0, *(fft.next_fast_len(n, real=True) for n in (outer.ny, outer.nx)), outer.step)
+        level = levels.at(outer)
+        restored = field.image.read(outer) / level
+        residual = field.residual.read(outer) / level if field.residual is not None else None
+        blank = np.isnan(restored if residual is None else restored + residual)
+        if blank.all():
+            return None
+        if residual is not None:
+            zero = np.float32(residual[~blank].mean(dtype=float)) * (not self.survey.true_zero_level)
+            restored, residual = (np.where(blank, 0, image - zero) for image in (restored, residual))
+            if self.redoes_clean(field):
+                redone = redo_clean(restored, residual, self.survey)
+                restored, residual = redone.restored, redone.residual
+        start = border - self.margin
+        kept = np.s_[start : start + window.ny + 2 * self.margin, start : start + window.nx + 2 * self.margin]
+        restored, residual, peeled, valid, blank = (array[kept] for array in self._finish(restored, residual, blank))
+        return Prepared(restored, residual, peeled, valid, blank, level if level.size == 1 else level[kept], self.margin)
+
+    def _finish(self, restored: np.ndarray, residual: np.ndarray | None, blank: np.ndarray) -> tuple[np.ndarray, ...]:
+        survey = self.survey
+        sample = restored[::3, ::3][~blank[::3, ::3]]
+        sample = sample if len(sample) else restored[~blank]
+        zeroed = np.where(blank, np.float32(0), restored - np.median(sample))
+        stamp = survey.beam.stamp(survey.pixel_arcsec, math.ceil(2 * survey.beam.bmaj_arcsec / survey.pixel_arcsec))
+        # The floor only acts on maps far noisier than the survey, where peeling would otherwise never end.
+        peeled = peel(zeroed, stamp, max(self.peel_ujy, 2 * robust_rms(sample)))
+        valid = ~automatic_mask(zeroed, peeled, ~blank, survey.fwhm_px, self.bright_ujy)
+        if blank.any():
+            valid &= ~ndimage.maximum_filter(blank, 2 * self.margin + 1)
+        if residual is None:
+            zero = peeled[~blank].mean(dtype=float) if not survey.true_zero_level else -np.median(sample)
+            restored, residual = zeroed - np.float32(zero), peeled - np.float32(zero)
+        return restored, residual, peeled, valid, blank
+
+
+def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> Images:
+    """Undo another program's CLEAN and apply the survey's, with one and the same convolution both ways."""
+    assert survey.psf is not None and survey.clean is not None
+    shape = restored.shape
+    beam_k = survey.beam.transform(*wave_vectors(shape), survey.pixel_arcsec)
+    excess_k = stamp_transform(survey.psf.core, shape) - beam_k
+    inverse_beam_k = beam_k / (beam_k**2 + (_UNDO_FLOOR * beam_k[0, 0]) ** 2)
+    dirty = restored + fft.irfft2(fft.rfft2(restored - residual) * inverse_beam_k * excess_k, shape)
+    model_k, residual = clean(dirty, survey.psf.core, survey.clean)
+    return Images(residual + fft.irfft2(model_k * beam_k, shape), residual, model_k)

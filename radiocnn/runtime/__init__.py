@@ -1,0 +1,1 @@
+"""What every step needs: refusals, safe output, resumption, progress and the parallel map."""

@@ -1,0 +1,107 @@
+"""Work folders, where finished pieces wait so that an interrupted command can resume."""
+
+import dataclasses
+import hashlib
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from filelock import FileLock
+
+from radiocnn.runtime.output import whole
+from radiocnn.runtime.parallel import parallel_map
+from radiocnn.runtime.progress import tracked
+
+T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
+
+
+def home() -> Path:
+    """Where the embedded registry and the work folders live: ``$RADIOCNN_HOME`` or ``~/.radiocnn``."""
+    return Path(os.environ.get("RADIOCNN_HOME") or "~/.radiocnn").expanduser().resolve()
+
+
+def digest(*values: Any) -> str:
+    """A hash of nested dataclasses, mappings, sequences, arrays and plain values."""
+    state = hashlib.sha256()
+
+    def feed(value: Any) -> None:
+        if dataclasses.is_dataclass(value):
+            feed([type(value).__name__, *(getattr(value, field.name) for field in dataclasses.fields(value))])
+        elif isinstance(value, Mapping):
+            feed(sorted(value.items()))
+        elif isinstance(value, list | tuple):
+            state.update(f"[{len(value)}".encode())
+            for item in value:
+                feed(item)
+        elif isinstance(value, np.ndarray):
+            state.update(f"{value.dtype}{value.shape}".encode() + value.tobytes())
+        else:
+            state.update(f"{value};".encode())
+
+    feed(values)
+    return state.hexdigest()[:24]
+
+
+@cache
+def _release() -> str:
+    from importlib.metadata import version
+
+    return version("radiocnn")
+
+
+@contextmanager
+def work_folder(*key: Any) -> Iterator[Path]:
+    """The folder of the job that ``key`` defines. It survives a failure or a kill, and goes on success.
+
+    A second run of the same job waits for the first, since they would write the same pieces.
+    """
+    folder = home() / "work" / digest(_release(), *key)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        folder.mkdir(exist_ok=True)
+        try:
+            yield folder
+        except BaseException:
+            if not any(folder.iterdir()):
+                folder.rmdir()
+            raise
+        shutil.rmtree(folder)
+
+
+def resumable_map(function: Callable[[T], bytes], items: Sequence[T], folder: Path, step: str) -> list[Path]:
+    """Files holding ``function(item)`` for each item; those that an earlier run finished are kept.
+
+    Workers return bytes and this process writes them, so a cluster needs no shared disk.
+    """
+    paths = [folder / f"{digest(step, item)}.piece" for item in items]
+    missing = [(item, path) for item, path in zip(items, paths, strict=True) if not path.exists()]
+    results = tracked(parallel_map(function, [item for item, _ in missing]), step, len(missing))
+    for (_, path), content in zip(missing, results, strict=True):
+        with whole(path) as draft:
+            draft.write_bytes(content)
+    return paths
+
+
+def pack(arrays: Mapping[str, Any]) -> bytes:
+    """Arrays as the bytes of an ``.npz`` file."""
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def unpack(path: Path) -> Arrays:
+    with np.load(path, allow_pickle=False) as file:
+        return dict(file)
+
+
+def unpack_joined(paths: Sequence[Path]) -> Arrays:
+    """The arrays of several pieces, joined along their first axis."""
+    pieces = [unpack(path) for path in paths]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

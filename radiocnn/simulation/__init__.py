@@ -1,0 +1,1 @@
+"""Surveys, the skies that they see, and the maps that they make."""

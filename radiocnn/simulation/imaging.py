@@ -1,0 +1,126 @@
+"""From sources to a restored map. Imaging is linear up to CLEAN, so it needs no visibilities."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft
+
+from radiocnn.simulation.clean import LEFT_BY_CLEAN, clean
+from radiocnn.simulation.gridding import source_transform
+from radiocnn.simulation.nuisances import band_modes
+from radiocnn.simulation.skies import Sources
+from radiocnn.simulation.spectra import cut_stamp, gaussian_field, refine, stamp_transform, variance, wave_vectors
+from radiocnn.simulation.survey import Survey
+from radiocnn.sky.beam import gaussian_transform
+
+_RIPPLE_BEAMS = 30
+UNKNOWN_FAR_FRACTION = 0.1  # the far sidelobes' share of the power, where there is no PSF to measure it from
+
+
+@dataclass(frozen=True, eq=False)
+class Emission:
+    """A sky as the imager takes it. Sources below the lowest bin are too many to list, and act as Gaussian noise."""
+
+    sources: Sources
+    extended: Sources | None = None
+    faint_ujy_per_px: np.ndarray | float = 0.0
+    faint_ujy2_per_px: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """float32 maps in uJy/beam. ``model_k`` is the ``rfft2`` of CLEAN's model, in uJy per pixel."""
+
+    restored: np.ndarray
+    residual: np.ndarray
+    model_k: np.ndarray
+
+
+class Imager:
+    """A survey on a periodic map of one shape. Being periodic, the sky has no edge and no total flux to give away."""
+
+    def __init__(self, survey: Survey, shape: tuple[int, int]) -> None:
+        self.survey, self.shape = survey, shape
+        kx, ky = wave_vectors(shape)
+        self.k2 = kx**2 + ky**2
+        self.q2 = survey.beam.frequency_squared(kx, ky, survey.pixel_arcsec)
+        self.q = np.sqrt(self.q2)
+        self.beam_k = survey.beam.transform(kx, ky, survey.pixel_arcsec)
+        self.psf_k = self.beam_k if survey.psf is None else stamp_transform(survey.psf.core, shape)
+        self.noise_power = refine(survey.noise_spectrum, shape)
+        self.noise_power /= variance(self.noise_power, shape)
+        self.far_power = None if survey.psf is None else refine(survey.psf.far_power, shape)
+        self.ripple_power = gaussian_transform(self.q2 * _RIPPLE_BEAMS**2)
+        self.ripple_power /= variance(self.ripple_power, shape)
+
+    def image(
+        self, sky: Emission, values: dict[str, np.ndarray], level: np.ndarray | float, rng: np.random.Generator
+    ) -> Images:
+        """Observe ``sky`` with these nuisance values, at ``level`` times the survey's noise."""
+        survey, shape = self.survey, self.shape
+        value = {name: float(array[0]) for name, array in values.items()}
+        typical_level = float(np.median(level))
+        depth = typical_level * math.exp(value["clean_depth"])
+        threshold = survey.clean.threshold_ujy * depth if survey.clean else np.inf
+
+        psf_k = self._unit_peak(self.psf_k * np.exp(band_modes(self.q, values["psf_shape"])))
+        stretch = np.exp(-3.56 * math.expm1(2 * value["beam_width"]) * np.minimum(self.q2, 2.5))
+        size_px = value["source_size_arcsec"] / survey.pixel_arcsec
+        response_k = self._unit_peak(psf_k * stretch) * gaussian_transform(self.k2 * size_px**2)
+
+        uncleaned = np.minimum(sky.sources.flux_ujy, np.float32(LEFT_BY_CLEAN * threshold))
+        dirty_k = self._sky_transform(sky) * response_k
+        power = np.abs(response_k) ** 2 * sky.faint_ujy2_per_px
+        power += self.ripple_power * (value["ripples"] * survey.noise_ujy * typical_level) ** 2
+        if self.far_power is not None or value["far_sidelobes"]:
+            far_power = UNKNOWN_FAR_FRACTION * self.beam_k**2 if self.far_power is None else self.far_power
+            shot_noise = float(np.square(uncleaned).sum(dtype=float)) / (shape[0] * shape[1]) + sky.faint_ujy2_per_px
+            power += far_power * (shot_noise * (1 + value["far_sidelobes"]))
+        dirty_k += gaussian_field(power, shape, rng)
+        zero_ujy = rng.normal() * value["ripples"] * survey.noise_ujy
+        if not survey.true_zero_level:  # with no zero spacing, what CLEAN leaves behind has no mean
+            cleaned_ujy = float((sky.sources.flux_ujy - uncleaned).sum(dtype=float))
+            dirty_k[0, 0] = cleaned_ujy * response_k[0, 0] + zero_ujy * shape[0] * shape[1]
+        dirty = fft.irfft2(dirty_k, shape) + self.noise(values, level, rng)
+
+        if survey.clean is None:
+            return Images(dirty, dirty, np.zeros_like(dirty_k))
+        core = cut_stamp(fft.irfft2(psf_k, shape), min(len(survey.dirty_beam), min(shape) - 1) // 2)
+        model_k, residual = clean(dirty, core, replace(survey.clean, threshold_ujy=threshold))
+        if not survey.true_zero_level:
+            residual = residual + np.float32(zero_ujy - residual.mean(dtype=float))
+        return self.restore(model_k, residual)
+
+    def restore(self, model_k: np.ndarray, residual: np.ndarray) -> Images:
+        return Images(residual + fft.irfft2(model_k * self.beam_k, self.shape), residual, model_k)
+
+    def noise(self, values: dict[str, np.ndarray], level: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
+        """A source-free image."""
+        power = self.noise_power * np.exp(band_modes(self.q, values["noise_shape"]))
+        noise = fft.irfft2(gaussian_field(power, self.shape, rng), self.shape)
+        noise *= np.asarray(self.survey.noise_ujy * math.exp(values["noise"][0]) * level, np.float32)
+        if variation := float(values["noise_variation"][0]):
+            noise *= 1 + variation * fft.irfft2(gaussian_field(self.ripple_power, self.shape, rng), self.shape)
+        return noise
+
+    def _sky_transform(self, sky: Emission) -> np.ndarray:
+        bmin_px = self.survey.beam.bmin_arcsec / self.survey.pixel_arcsec
+        sky_k = source_transform(sky.sources.x, sky.sources.y, sky.sources.flux_ujy, self.shape, bmin_px)
+        if sky.extended is not None:
+            extended_k = source_transform(sky.extended.x, sky.extended.y, sky.extended.flux_ujy, self.shape, bmin_px)
+            sky_k += extended_k * gaussian_transform(self.q2)
+        if isinstance(sky.faint_ujy_per_px, np.ndarray):
+            sky_k += fft.rfft2(sky.faint_ujy_per_px)
+        else:
+            sky_k[0, 0] += sky.faint_ujy_per_px * self.shape[0] * self.shape[1]
+        return sky_k
+
+    def _unit_peak(self, transform: np.ndarray) -> np.ndarray:
+        return transform / variance(transform.real, self.shape)
+
+
+@lru_cache(maxsize=2)
+def imager(survey: Survey, shape: tuple[int, int]) -> Imager:
+    return Imager(survey, shape)

@@ -1,0 +1,122 @@
+"""Map number k of a recipe, as a pure function."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayes.curve import CountCurve
+from radiocnn.simulation.imaging import Emission, Images, imager
+from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.skies import Sky, SourceList, Sources, density_field, draw_fluxes, scatter
+from radiocnn.simulation.survey import Survey
+from radiocnn.sky.bins import FluxBins
+
+SPLITS = ("train", "validation", "calibration", "test")
+_BYTES_PER_PIXEL, _BYTES_PER_SOURCE = 130, 50
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """What one map was drawn from: its counts, its nuisances' standard normal variables, and its noise level."""
+
+    curve: CountCurve
+    nuisance_z: np.ndarray
+    level: float
+
+
+@dataclass(frozen=True, eq=False)
+class SimulatedMap:
+    truth: Truth
+    images: Images
+    sources: Sources
+    population: Sources | None
+    level: np.ndarray | float  # the noise over the survey's, at each pixel if it varies
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """A survey, a prior on skies and the nuisances, on square maps.
+
+    Each map's noise is the survey's times a level that is log-uniform over ``levels``. Within a map it varies by
+    the factor ``noise_contrast``, as in a primary-beam-corrected mosaic.
+    """
+
+    survey: Survey
+    sky: Sky
+    bins: FluxBins
+    nuisances: Nuisances = field(default_factory=Nuisances)
+    pixels: int = 2560
+    seed: int = 0
+    levels: tuple[float, ...] = (1.0, 1.0)
+    noise_contrast: float = 1.0
+
+    @property
+    def area_deg2(self) -> float:
+        return self.pixels**2 * self.survey.pixel_deg2
+
+    @property
+    def bytes_per_map(self) -> float:
+        """Roughly the peak memory of ``simulate`` for the prior's central sky."""
+        n_sources = self.sky.centre.integrate(np.array([self.bins.s_lo_ujy, np.inf]))[0] * self.area_deg2
+        return _BYTES_PER_PIXEL * self.pixels**2 + _BYTES_PER_SOURCE * n_sources
+
+    def generator(self, split: str, k: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(SPLITS.index(split), k)))
+
+    def simulate(self, split: str, k: int, population: CountCurve | None = None) -> SimulatedMap:
+        """Map ``k`` of a split. A ``population`` is drawn on top of the sky and returned apart, down to any flux."""
+        rng = self.generator(split, k)
+        curve = self.sky.draw(rng)
+        nuisance_z = rng.standard_normal(len(self.nuisances.names))
+        truth = Truth(curve, nuisance_z, math.exp(rng.uniform(*np.log(self.levels))))
+        values = self.nuisances.values(nuisance_z)
+        shape = (self.pixels, self.pixels)
+        density = density_field(shape, self.survey.pixel_arcsec, float(values["clustering"][0]), rng)
+        sources = self._sources(curve, density, rng)
+        members = None
+        if population is not None:
+            members = scatter(draw_fluxes(population, 1e-9, self.area_deg2, rng), density, rng)
+            sources = sources + members
+        level: np.ndarray | float = truth.level
+        if self.noise_contrast > 1:
+            wave = np.cos(2 * np.pi * np.arange(self.pixels, dtype=np.float32) / self.pixels)
+            level = truth.level * self.noise_contrast ** ((wave[:, None] + wave) / 4)
+        emission = self._emission(curve, sources, density, values, rng)
+        images = imager(self.survey, shape).image(emission, values, level, rng)
+        return SimulatedMap(truth, images, sources, members, level)
+
+    def noise_map(self, split: str, k: int, simulated: SimulatedMap) -> np.ndarray:
+        """Another draw of a map's noise, with no sources: its Stokes V image."""
+        values = self.nuisances.values(simulated.truth.nuisance_z)
+        rng = self.generator(split, k).spawn(1)[0]
+        return imager(self.survey, (self.pixels, self.pixels)).noise(values, simulated.level, rng)
+
+    def _sources(self, curve: CountCurve, density: np.ndarray, rng: np.random.Generator) -> Sources:
+        if not isinstance(self.sky, SourceList):
+            return scatter(draw_fluxes(curve, self.bins.s_lo_ujy, self.area_deg2, rng), density, rng)
+        if self.sky.x is None or self.sky.y is None:
+            return scatter(self.sky.flux_ujy, density, rng)
+        return Sources(self.sky.x, self.sky.y, self.sky.flux_ujy)
+
+    def _emission(
+        self,
+        curve: CountCurve,
+        sources: Sources,
+        density: np.ndarray,
+        values: dict[str, np.ndarray],
+        rng: np.random.Generator,
+    ) -> Emission:
+        extended = None
+        if fraction := float(values["extended_fraction"][0]):
+            bright = np.flatnonzero(sources.flux_ujy > self.bins.s_hi_ujy)
+            chosen = bright[rng.random(len(bright)) < fraction]
+            extended, flux_ujy = sources[chosen], sources.flux_ujy.copy()
+            flux_ujy[chosen] = 0
+            sources = Sources(sources.x, sources.y, flux_ujy)
+        if isinstance(self.sky, SourceList):
+            return Emission(sources, extended)
+        below = np.array([0, self.bins.s_lo_ujy])
+        mean, shot_noise = (float(curve.integrate(below, power)[0]) * self.survey.pixel_deg2 for power in (1, 2))
+        glow = (density * mean).repeat(2, axis=0).repeat(2, axis=1) if mean and values["clustering"][0] else mean
+        return Emission(sources, extended, glow, shot_noise)

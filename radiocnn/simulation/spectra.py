@@ -1,0 +1,99 @@
+"""Fourier grids, and power spectra kept on a coarse grid so that they fit maps of any size.
+
+A coarse spectrum is (CELLS, CELLS) in FFT order, and its mean is the variance of the field.
+"""
+
+import numpy as np
+from scipy import fft, ndimage
+from scipy.signal.windows import tukey
+
+CELLS = 96
+_MODES_PER_ESTIMATE = 400  # smoothing gathers at least this many Fourier modes, for 7% errors
+
+
+def wave_vectors(shape: tuple[int, ...], half: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """kx (1, n) and ky (m, 1) in cycles per pixel, for ``rfft2`` or, without ``half``, for ``fft2``."""
+    kx = fft.rfftfreq(shape[1]) if half else fft.fftfreq(shape[1])
+    return kx.astype(np.float32)[None, :], fft.fftfreq(shape[0]).astype(np.float32)[:, None]
+
+
+def stamp_transform(stamp: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The ``rfft2`` of a centred stamp placed at the origin of a periodic map."""
+    canvas = np.zeros(shape, np.float32)
+    offsets = np.arange(len(stamp)) - len(stamp) // 2
+    np.add.at(canvas, np.ix_(offsets % shape[0], offsets % shape[1]), stamp)
+    return fft.rfft2(canvas)
+
+
+def cut_stamp(image: np.ndarray, half_width: int) -> np.ndarray:
+    """The centred stamp around the origin of a periodic map."""
+    offsets = np.arange(-half_width, half_width + 1)
+    return image[np.ix_(offsets % image.shape[0], offsets % image.shape[1])]
+
+
+def coarsen(power: np.ndarray) -> np.ndarray:
+    """Average a full ``fft2`` power spectrum of any size onto the coarse grid."""
+    averaging = []
+    for n in power.shape:
+        distance = np.abs((fft.fftfreq(CELLS)[:, None] - fft.fftfreq(n) + 0.5) % 1 - 0.5)
+        weights = np.clip((0.5 / CELLS + 0.5 / n - distance) * n, 0, 1)
+        averaging.append(weights / weights.sum(axis=1, keepdims=True))
+    return averaging[0] @ power @ averaging[1].T
+
+
+def refine(spectrum: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A coarse spectrum on the ``rfft2`` grid of a map. Interpolated in the log, since spectra fall steeply."""
+    weights = []
+    for k in wave_vectors(shape):
+        distance = np.abs((k.reshape(-1, 1) - fft.fftfreq(CELLS) + 0.5) % 1 - 0.5)
+        weights.append(np.clip(1 - distance * CELLS, 0, 1))
+    floor = max(spectrum.max() * 1e-12, 1e-30)
+    return np.exp(weights[1] @ np.log(np.maximum(spectrum, floor)) @ weights[0].T).astype(np.float32)
+
+
+def periodogram(image: np.ndarray, fwhm_px: float) -> tuple[np.ndarray, float]:
+    """The coarse spectrum of an image with NaN blanks, and the number of pixels that it rests on.
+
+    Edges and blanks are tapered, or power would leak from low frequencies to where the beam leaves none.
+    """
+    valid = np.isfinite(image)
+    taper = np.outer(*(tukey(n, min(1.0, 24 * fwhm_px / n)) for n in image.shape))
+    if not valid.all():
+        taper *= np.sin(np.pi / 2 * np.clip(ndimage.distance_transform_edt(valid) / (3 * fwhm_px), 0, 1)) ** 2
+    weight = float((taper**2).sum())
+    if weight == 0:
+        return np.zeros((CELLS, CELLS)), 0.0
+    filled = np.where(valid, image, 0)
+    tapered = taper * (filled - (taper * filled).sum() / taper.sum())
+    return coarsen(np.abs(fft.fft2(tapered)) ** 2 / weight), weight
+
+
+def smooth(spectrum: np.ndarray, n_pixels: float, radius: np.ndarray) -> np.ndarray:
+    """Beat down a periodogram's scatter but keep its steep fall with ``radius``, a coordinate on the coarse grid."""
+    width = np.sqrt(_MODES_PER_ESTIMATE / n_pixels / (4 * np.pi)) * CELLS
+    rings = radius / np.sort(radius.ravel())[1] / max(1.0, CELLS / np.sqrt(n_pixels) * 1.5)
+    index = np.rint(rings).astype(int).ravel()
+    n_cells = np.bincount(index)
+    used = n_cells > 0
+    centres = np.bincount(index, rings.ravel())[used] / n_cells[used]
+    estimate = np.ones_like(spectrum)
+    for _ in range(2):
+        profile = np.bincount(index, (spectrum / estimate).ravel())[used] / n_cells[used]
+        estimate = estimate * np.exp(np.interp(rings, centres, np.log(np.maximum(profile, 1e-30))))
+    return estimate * ndimage.gaussian_filter(spectrum / estimate, width, mode="wrap")
+
+
+def gaussian_field(power: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """The ``rfft2`` of a Gaussian field whose spectrum on the ``rfft2`` grid is ``power``."""
+    field = np.zeros(power.shape, np.complex64)
+    live = power > 1e-9 * power.max()
+    amplitude = np.sqrt(power[live] * np.float32(shape[0] * shape[1] / 2))
+    field[live] = rng.standard_normal(2 * len(amplitude), dtype=np.float32).view(np.complex64) * amplitude
+    field[:, [0] if shape[1] % 2 else [0, -1]] *= np.sqrt(2)  # irfft2 keeps only these columns' Hermitian half
+    return field
+
+
+def variance(power: np.ndarray, shape: tuple[int, ...]) -> float:
+    """The variance of a field whose spectrum on the ``rfft2`` grid is ``power``."""
+    single = power[:, [0] if shape[1] % 2 else [0, -1]].sum(dtype=float)
+    return float(2 * power.sum(dtype=float) - single) / (shape[0] * shape[1])

@@ -1,0 +1,113 @@
+"""A survey: everything about an observation that shapes its map."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import fft
+
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.simulation.spectra import CELLS, coarsen, wave_vectors
+from radiocnn.sky.beam import PSF, Beam
+
+MIN_PIXELS_PER_BEAM = 2.2
+NoiseColour = Literal["beam", "smoothed", "white"]
+_CORE_BEAMS = 7  # the radius of a PSF's core
+
+
+@dataclass(frozen=True)
+class Clean:
+    """Settings of multi-scale CLEAN. Scales are FWHMs of Gaussian components, in pixels."""
+
+    threshold_ujy: float
+    scales_px: tuple[float, ...] = (0.0, 3.0, 10.0)
+    gain: float = 0.3
+    minor_fraction: float = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """One value, whether it came from a preset, an antenna layout or a user's map.
+
+    Without a ``psf`` the dirty beam is taken to be the restoring beam; without ``clean`` the map is not deconvolved.
+    """
+
+    frequency_hz: float
+    pixel_arcsec: float
+    beam: Beam
+    noise_ujy: float
+    noise_spectrum: np.ndarray  # coarse, with mean 1
+    psf: PSF | None = None
+    clean: Clean | None = None
+    true_zero_level: bool = False
+
+    def __post_init__(self) -> None:
+        require_sampled(self.beam, self.pixel_arcsec, "The survey")
+
+    @classmethod
+    def gaussian(
+        cls,
+        frequency_hz: float,
+        pixel_arcsec: float,
+        beam: Beam,
+        noise_ujy: float,
+        colour: NoiseColour = "beam",
+        clean: Clean | None = None,
+        true_zero_level: bool = False,
+    ) -> "Survey":
+        """A Gaussian beam. The noise's autocorrelation is that ``beam``, or it is white, or white and ``smoothed``."""
+        transform = beam.transform(*wave_vectors((CELLS, CELLS), half=False), pixel_arcsec).astype(float)
+        spectrum = transform ** {"white": 0, "beam": 1, "smoothed": 2}[colour]
+        return cls(frequency_hz, pixel_arcsec, beam, noise_ujy, spectrum / spectrum.mean(), None, clean, true_zero_level)
+
+    @property
+    def fwhm_px(self) -> float:
+        return self.beam.fwhm_arcsec / self.pixel_arcsec
+
+    @property
+    def pixel_deg2(self) -> float:
+        return (self.pixel_arcsec / 3600) ** 2
+
+    @property
+    def dirty_beam(self) -> np.ndarray:
+        """The PSF's core, or the restoring beam on a stamp of the same size."""
+        if self.psf is not None:
+            return self.psf.core
+        return self.beam.stamp(self.pixel_arcsec, core_half_width(self.beam, self.pixel_arcsec))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.frequency_hz / 1e6:.5g} MHz, beam {self.beam}, {self.pixel_arcsec:.3g} arcsec pixels, "
+            f"noise {self.noise_ujy:.3g} uJy/beam"
+        )
+
+
+def require_sampled(beam: Beam, pixel_arcsec: float, name: str) -> None:
+    if beam.bmin_arcsec < MIN_PIXELS_PER_BEAM * pixel_arcsec:
+        raise Refusal(
+            f"{name} has {pixel_arcsec:.3g} arcsec pixels under a beam of {beam}, and counting needs "
+            f"{MIN_PIXELS_PER_BEAM} pixels across the beam; image it with smaller pixels."
+        )
+
+
+def core_half_width(beam: Beam, pixel_arcsec: float) -> int:
+    return math.ceil(_CORE_BEAMS * beam.bmaj_arcsec / pixel_arcsec)
+
+
+def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
+    """Split a PSF image, which may have any size and peak, into its core and far sidelobes."""
+    half = core_half_width(beam, pixel_arcsec)
+    image = np.pad(np.nan_to_num(image).astype(float), half)
+    y, x = np.unravel_index(image.argmax(), image.shape)
+    image /= image[y, x]
+    offsets = np.arange(-half, half + 1)
+    taper = np.sin(np.pi / 2 * np.clip(2 * (1 - np.hypot(offsets[:, None], offsets) / half), 0, 1)) ** 2
+    inner = image[y - half : y + half + 1, x - half : x + half + 1]
+    core = inner * taper
+    inner -= core
+    far_power = coarsen(np.abs(fft.fft2(image)) ** 2)
+    # The image's cut edges ring at frequencies that no baseline measured.
+    beyond = beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), pixel_arcsec)
+    envelope = np.exp(-np.clip(beyond - 1.3**2, 0, None) * 10)
+    return PSF(core.astype(np.float32), far_power * envelope)

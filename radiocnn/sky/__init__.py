@@ -1,0 +1,1 @@
+"""The nouns and their files: maps, beams, catalogues, flux bins and counts."""
