@@ -10,7 +10,9 @@ from scipy.special import ndtri
 from bayes.curve import CountCurve
 
 LN10 = math.log(10)
-_SMALLEST_MODE = 0.025  # modes that move ln n by less than this at every flux are left out
+_SMALLEST_MODE = 0.025  # modes that move ln n by less than this fraction of the widest sd are left out
+_RARE_Z = float(ndtri(0.03))
+_CUT_SLOPE = 20.0
 _EMPTY_SLOPE = 8.0  # e-folds of amplitude lost per unit of z in the nearly empty tail
 
 
@@ -53,14 +55,16 @@ SMOOTH = Spread(bright=0.25, narrow=0.0)
 
 @dataclass(frozen=True, eq=False)
 class CountPrior:
-    """ln n = centre + modes @ z. With probability ``empty``, the whole curve is also scaled down by up to e^-20.
+    """ln n = centre + modes @ z.
 
-    That tail lets a source-free map come out as upper limits instead of as the prior's least unlikely sky.
+    With ``cut_above_ujy``, two rare kinds of sky are allowed too, each with a probability of 3%: counts that end at a
+    flux above it, as when bright sources were subtracted, and counts scaled down by up to e^-20, so that a source-free
+    map gives upper limits instead of the prior's least unlikely sky.
     """
 
     centre: CountCurve
     modes: np.ndarray
-    empty: float = 0.0
+    cut_above_ujy: float | None = None
 
     @classmethod
     def around(cls, centre: CountCurve, flux_range_ujy: tuple[float, float], spread: Spread) -> "CountPrior":
@@ -74,11 +78,11 @@ class CountPrior:
         values, vectors = np.linalg.eigh(covariance)
         modes = (vectors * np.sqrt(values.clip(0)))[:, ::-1]
         modes = modes * np.sign(modes[np.abs(modes).argmax(axis=0), np.arange(len(dex))])
-        return cls(centre, np.ascontiguousarray(modes[:, np.abs(modes).max(axis=0) > _SMALLEST_MODE]))
+        return cls(centre, np.ascontiguousarray(modes[:, np.abs(modes).max(axis=0) > _SMALLEST_MODE * broad.max()]))
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(f"mode_{i + 1}" for i in range(self.modes.shape[1])) + (("emptiness",) if self.empty else ())
+        return tuple(f"mode_{i + 1}" for i in range(self.modes.shape[1])) + (("cut", "emptiness") if self.cut_above_ujy else ())
 
     @property
     def flux_limits_ujy(self) -> tuple[float, float]:
@@ -89,8 +93,10 @@ class CountPrior:
 
     def curves(self, z: np.ndarray) -> CountCurve:
         ln_n = self.centre.ln_n + z[:, : self.modes.shape[1]] @ self.modes.T
-        if self.empty:
-            ln_n += np.clip(_EMPTY_SLOPE * (z[:, -1:] - ndtri(self.empty)), -20, 0)
+        if self.cut_above_ujy:
+            ln_cut = np.interp(z[:, -2], [_RARE_Z - 1.5, _RARE_Z], [math.log(self.cut_above_ujy), self.centre.ln_s[-1]])
+            ln_n += np.clip(_CUT_SLOPE * (ln_cut[:, None] - self.centre.ln_s), -20, 0)
+            ln_n += np.clip(_EMPTY_SLOPE * (z[:, -1:] - _RARE_Z), -20, 0)
         return CountCurve(self.centre.ln_s, ln_n)
 
     def draw(self, rng: np.random.Generator) -> CountCurve:

@@ -1,4 +1,4 @@
-"""Power spectra of tiles. They never enter a result: they show stripes and diffuse emission, so a map can be refused."""
+"""Power spectra of tiles. They show clustering, and stripes and diffuse emission, which the filters hardly see."""
 
 import numpy as np
 from scipy import fft

@@ -51,13 +51,6 @@ class DataSet:
             truth = Truth(curve, group["nuisance_z"][()], float(group.attrs["level"]))
             return LabelledMap(image[..., 0], image[..., 1], group["labels"][()], truth)
 
-    def read_tiles(self, file: h5py.File, split: str, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Tiles (n, 128, 128, 2) and labels (n, 10) by their running number in a split of the open ``file``."""
-        per_map = self.recipe.tiles_per_map(split)
-        groups = [(file[f"{split}/{i // per_map}"], i % per_map) for i in indices]
-        tiles, labels = (np.stack([group[name][i] for group, i in groups]) for name in ("tiles", "labels"))
-        return self._in_ujy(tiles), labels
-
     def _in_ujy(self, stored: np.ndarray) -> np.ndarray:
         return stored.astype(np.float32) * np.float32(self.recipe.simulator.survey.noise_ujy)
 

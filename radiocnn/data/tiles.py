@@ -1,5 +1,8 @@
 """Tiles of 128 x 128 pixels, and their labels."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numba
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,6 +11,37 @@ from radiocnn.simulation.skies import Sources
 from radiocnn.sky.bins import N_BINS, FluxBins
 
 TILE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class TileSums:
+    """What a network keeps of each tile. ``sums`` (n_tiles, n) add up over tiles, as ``n_valid`` pixels do.
+
+    ``level`` is each tile's noise over the survey's, and ``spectrum`` the tiles' summed power.
+    """
+
+    n_valid: np.ndarray
+    sums: np.ndarray
+    level: np.ndarray
+    spectrum: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["TileSums"]) -> "TileSums":
+        rows = (np.concatenate([getattr(part, name) for part in parts]) for name in ("n_valid", "sums", "level"))
+        return cls(*rows, spectrum=np.sum([part.spectrum for part in parts], axis=0))
+
+    def __getitem__(self, tiles: np.ndarray) -> "TileSums":
+        """Some of the tiles. The spectrum stays that of all."""
+        return TileSums(self.n_valid[tiles], self.sums[tiles], self.level[tiles], self.spectrum)
+
+    @property
+    def n_tiles(self) -> float:
+        """The valid area, in whole tiles."""
+        return float(self.n_valid.sum(dtype=float)) / TILE**2
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.sums.sum(axis=0, dtype=float) / self.n_valid.sum(dtype=float)
 
 
 def cut(image: np.ndarray, margin: int = 0) -> np.ndarray:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import keras
 import numpy as np
-from keras import layers, ops
 from scipy.interpolate import BSpline
 
+from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.data.tiles import TILE
 from radiocnn.network.filters import FILTER_NAMES
-from radiocnn.network.training import fit
+from radiocnn.network.settings import PooledSettings
+from radiocnn.network.training import History, fit
 from radiocnn.sky.bins import N_BINS
 
 N_FILTERS = len(FILTER_NAMES)
@@ -86,12 +86,13 @@ class Backbone:
 
     half_width: int
     n_learned: int
-    weights: tuple[np.ndarray, ...]
+    weights: tuple[np.ndarray, ...] = ()
 
     @property
     def model(self) -> keras.Model:
         model = _shared_backbone(self.half_width, self.n_learned)
-        model.set_weights(self.weights)
+        if self.weights:
+            model.set_weights(self.weights)
         return model
 
     @property
@@ -118,8 +119,14 @@ def _padded_batches(*arrays: np.ndarray) -> Iterator[list[np.ndarray]]:
 
 
 def learn_filters(
-    backbone: Backbone, tiles: np.ndarray, valid: np.ndarray, labels: np.ndarray, epochs: int, seed: int, checkpoint: Path
-) -> Backbone:
+    backbone: Backbone,
+    tiles: np.ndarray,
+    valid: np.ndarray,
+    labels: np.ndarray,
+    settings: PooledSettings,
+    seed: int,
+    checkpoint: Path,
+) -> tuple[Backbone, History]:
     """Train the learned filters to count each tile's sources beside the fixed features, so that they add to them."""
     keras.utils.set_random_seed(seed % 2**32)
     model = build_backbone(backbone.half_width, backbone.n_learned)
@@ -129,7 +136,7 @@ def learn_filters(
     pooled = model.output[:, 1:] / ops.maximum(model.output[:, :1], 1)
     scaled = layers.Normalization(mean=means.mean(axis=0), variance=means.var(axis=0) + 1e-10)(pooled)
     trainer = keras.Model(model.inputs, layers.Dense(N_BINS)(layers.Dense(64, activation="silu")(scaled)))
-    trainer.compile(keras.optimizers.Adam(1e-3), "mse", jit_compile=False)
+    trainer.compile(keras.optimizers.Adam(settings.learning_rate), "mse", jit_compile=False)
     targets = np.log1p(labels)
     targets = ((targets - targets.mean(axis=0)) / (targets.std(axis=0) + 1e-6)).astype(np.float32)
     n_held = max(1, len(tiles) // _BATCH // 10) * _BATCH
@@ -138,14 +145,14 @@ def learn_filters(
         for chosen in order[: len(order) // _BATCH * _BATCH].reshape(-1, _BATCH):
             yield [tiles[chosen].astype(np.float32), valid[chosen].astype(np.float32)], targets[chosen]
 
-    fit(
+    history = fit(
         trainer,
         lambda rng: batches(n_held + rng.permutation(len(tiles) - n_held)),
         lambda: batches(np.arange(n_held)),
-        epochs,
-        epochs,
+        settings.epochs,
+        settings.epochs,
         seed,
         checkpoint,
         "Learning filters",
     )
-    return Backbone(backbone.half_width, backbone.n_learned, tuple(model.get_weights()))
+    return Backbone(backbone.half_width, backbone.n_learned, tuple(model.get_weights())), history

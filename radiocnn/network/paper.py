@@ -1,15 +1,18 @@
 """The CNN paper's network (sections 2.1 and 3.2): one answer for each tile. It is the yardstick, so it stays as published."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from typing import ClassVar
 
-import h5py
-import keras
 import numpy as np
-from keras import layers, ops
 
-from radiocnn.data.store import DataSet
-from radiocnn.data.tiles import TILE
+
+from radiocnn.network.quiet import keras, layers, ops
+from radiocnn.data.batches import TileFile
+from radiocnn.data.store import MapSource
+from radiocnn.data.tiles import TILE, TileSums, cut
+from radiocnn.preparation.prepare import Prepared
 from radiocnn.network.settings import PaperSettings
 from radiocnn.network.training import History, fit
 from radiocnn.sky.bins import N_BINS
@@ -26,47 +29,76 @@ class Stretch(layers.Layer):
         return ops.stack([ops.sqrt(ops.relu(scaled[..., 0])), scaled[..., 1]], axis=-1)
 
 
-def build_paper(settings: PaperSettings) -> keras.Model:
+def build_paper(filters: tuple[int, ...], kernel_size: int, dropout: float) -> keras.Model:
     model = keras.Sequential([keras.Input((TILE, TILE, 2)), Stretch()])
-    for filters in (settings.filters_1, settings.filters_2):
-        model.add(layers.Conv2D(filters, settings.kernel_size))
+    for n_filters in filters:
+        model.add(layers.Conv2D(n_filters, kernel_size))
         model.add(layers.MaxPooling2D())
         model.add(layers.LeakyReLU(0.2))
-        model.add(layers.Dropout(settings.dropout))
+        model.add(layers.Dropout(dropout))
     model.add(layers.Flatten())
     model.add(layers.Dense(N_BINS))
     return model
 
 
+@lru_cache(maxsize=2)
+def _shared_paper(filters: tuple[int, ...], kernel_size: int) -> keras.Model:
+    model = build_paper(filters, kernel_size, 0.0)
+    model.jit_compile = False
+    return model
+
+
+@dataclass(frozen=True, eq=False)
+class PaperNetwork:
+    name: ClassVar[str] = "paper"
+    margin: ClassVar[int] = 0
+
+    filters: tuple[int, ...]
+    kernel_size: int
+    weights: tuple[np.ndarray, ...] = ()
+
+    @property
+    def model(self) -> keras.Model:
+        model = _shared_paper(self.filters, self.kernel_size)
+        if self.weights:
+            model.set_weights(self.weights)
+        return model
+
+    def with_weights(self, weights: tuple[np.ndarray, ...]) -> "PaperNetwork":
+        return replace(self, weights=weights)
+
+    def summarise(self, prepared: Prepared) -> TileSums:
+        """The predicted sources of each bin in each tile. The network knows no masks, so it skips tiles with blanks."""
+        tiles = cut(np.stack([prepared.restored, prepared.residual], axis=-1))
+        whole = ~cut(prepared.blank).any(axis=(1, 2))
+        counts, model = np.zeros((len(tiles), N_BINS)), self.model
+        for chosen in np.array_split(np.flatnonzero(whole), 1 + len(tiles) // 50):
+            if len(chosen):
+                counts[chosen] = model.predict_on_batch(tiles[chosen])
+        return TileSums(whole * float(TILE * TILE), counts, np.ones(len(tiles)), np.zeros((TILE, TILE // 2 + 1)))
+
+
 def train_paper(
-    data: DataSet, settings: PaperSettings, seed: int, work: Path, parent: keras.Model | None = None
-) -> tuple[keras.Model, History]:
+    data: MapSource, settings: PaperSettings, seed: int, work: Path, parent: PaperNetwork | None = None
+) -> tuple[PaperNetwork, History]:
     """Fit the counts in each tile by mean squared error, streaming shuffled tiles from disk."""
     keras.utils.set_random_seed(seed % 2**32)
-    model = build_paper(settings)
-    if parent is not None:
-        model.set_weights(parent.get_weights())
+    filters = (settings.filters_1, settings.filters_2)
+    model = build_paper(filters, settings.kernel_size, settings.dropout)
+    train, validation = (TileFile(data, split, work / f"{split}.tiles") for split in ("train", "validation"))
+    if parent is None:
+        model.layers[0].maxima.assign(train.maxima_ujy)
     else:
-        maps = (data.get("train", k) for k in range(data.count("train")))
-        model.layers[0].maxima.assign(np.max([(m.restored.max(), m.residual.max()) for m in maps], axis=0))
+        model.set_weights(parent.weights)
     model.compile(keras.optimizers.Adam(settings.learning_rate), "mse", jit_compile=False)
-    with h5py.File(data.path) as file:
-
-        def batches(split: str, rng: np.random.Generator | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            n_tiles = data.count(split) * data.recipe.tiles_per_map(split)
-            order = np.arange(n_tiles) if rng is None else rng.permutation(n_tiles)
-            for start in range(0, n_tiles, settings.batch_size):
-                tiles, labels = data.read_tiles(file, split, order[start : start + settings.batch_size])
-                yield tiles, labels.astype(np.float32)
-
-        history = fit(
-            model,
-            lambda rng: batches("train", rng),
-            lambda: batches("validation"),
-            settings.epochs,
-            settings.patience,
-            seed,
-            work / "paper.npz",
-            "Training",
-        )
-    return model, history
+    history = fit(
+        model,
+        lambda rng: train.batches(settings.batch_size, rng),
+        lambda: validation.batches(settings.batch_size),
+        settings.epochs,
+        settings.patience,
+        seed,
+        work / "paper.npz",
+        "Training",
+    )
+    return PaperNetwork(filters, settings.kernel_size, tuple(model.get_weights())), history

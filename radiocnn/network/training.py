@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import keras
 import numpy as np
 
+from radiocnn.network.quiet import keras
 from radiocnn.runtime.output import whole
 from radiocnn.runtime.progress import advance
 from radiocnn.runtime.refusal import Refusal

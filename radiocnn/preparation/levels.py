@@ -21,6 +21,7 @@ _BLOCK = 32
 _SMOOTHING_BLOCKS = 2.0
 _EVEN = 1.06  # a map whose 5th and 95th percentiles of noise are within this factor is taken as even
 _ESTIMATE_SCATTER = 0.025  # of ln(level) after smoothing, in a confused map of even noise
+_ZONE_SPAN = 1.25
 _SHAPE = (96, 96)
 
 
@@ -28,7 +29,7 @@ _SHAPE = (96, 96)
 class Levels:
     """The noise relative to its median, on blocks of ``block_px`` pixels, times ``scale``.
 
-    ``fine_rms_ujy`` is the median rms of the finest detail, of the noise map if there is one, less the sources' part.
+    ``fine_rms_ujy`` is the median rms of the finest detail, less the sources' part.
     """
 
     relative: np.ndarray
@@ -54,6 +55,11 @@ class Levels:
     def quantiles(self, probabilities: list[float] | np.ndarray) -> np.ndarray:
         return self.scale * np.quantile(self.relative[self.measured], probabilities)
 
+    def zone_edges(self, most: int) -> np.ndarray:
+        levels = self.scale * self.relative[self.measured]
+        levels = levels[(levels >= self.usable[0]) & (levels <= self.usable[1])]
+        return zone_edges(levels, min(most, 1 + len(levels) // 100))
+
     def against(self, survey: Survey) -> float:
         """The map's median noise over the survey's."""
         power = refine(survey.noise_spectrum, _SHAPE) * np.abs(stamp_transform(_kernel(), _SHAPE)) ** 2
@@ -63,8 +69,17 @@ class Levels:
         return replace(self, scale=scale, usable=(lowest, highest))
 
 
+def zone_edges(levels: np.ndarray, most: int) -> np.ndarray:
+    """The levels that part a map into at most ``most`` zones of equal area, each spanning about 25% in noise."""
+    if not len(levels):
+        return np.empty(0)
+    lo, hi = np.quantile(levels, [0.02, 0.98])
+    n_zones = int(np.clip(math.ceil(math.log(hi / lo) / math.log(_ZONE_SPAN)), 1, most))
+    return np.quantile(levels, np.arange(1, n_zones) / n_zones)
+
+
 def measure_levels(field: Field, step: int) -> Levels:
-    """From the rms or weight map if there is one, else from the finest detail of the noise map or the map itself."""
+    """From the rms or weight map if there is one, else from the finest detail of the map itself."""
     image = field.image
     shape = tuple(math.ceil(n / step / _BLOCK) for n in image.shape)
     fine, given = np.full(shape, np.nan), np.full(shape, np.nan)
@@ -75,8 +90,6 @@ def measure_levels(field: Field, step: int) -> Levels:
         n_valid += int(valid[3:-3, 3:-3].sum())
         if valid[::7, ::7].any():
             rms.append(robust_rms(values[::7, ::7][valid[::7, ::7]]))
-        if field.noise_map is not None:
-            values = np.where(valid, field.noise_map.read(window.grown(3)), np.nan)
         detail = 1.4826 * _block_medians(np.abs(fine_detail(values)))
         y, x = window.y0 // step // _BLOCK, window.x0 // step // _BLOCK
         place = np.s_[y : y + detail.shape[0], x : x + detail.shape[1]]
@@ -89,12 +102,9 @@ def measure_levels(field: Field, step: int) -> Levels:
     if n_beams < MIN_BEAMS or not measured.any():
         raise Refusal(f"{field.name} has {n_beams:.0f} usable beams and counting needs {MIN_BEAMS}; give a larger map.")
 
-    sources = 0.0
-    if field.noise_map is None:
-        stamp = image.pixel_beam.stamp(pixel_arcsec, 3 + math.ceil(3 * image.pixel_beam.bmaj_arcsec / pixel_arcsec))
-        shot_noise = flux_moment(field.frequency_hz, pixel_arcsec, 2, 3 * float(np.median(rms)))
-        sources = shot_noise * float((fine_detail(stamp) ** 2).sum())
-    noise2 = np.maximum(fine**2 - sources, 0.4 * fine**2)
+    stamp = image.pixel_beam.stamp(pixel_arcsec, 3 + math.ceil(3 * image.pixel_beam.bmaj_arcsec / pixel_arcsec))
+    shot_noise = flux_moment(field.frequency_hz, pixel_arcsec, 2, 3 * float(np.median(rms)))
+    noise2 = np.maximum(fine**2 - shot_noise * float((fine_detail(stamp) ** 2).sum()), 0.4 * fine**2)
     if image.rms is not None:
         level, even = _filled(given, np.isfinite(given), 0.0), _EVEN
     else:

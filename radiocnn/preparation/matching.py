@@ -15,7 +15,7 @@ from radiocnn.simulation.clean import LEFT_BY_CLEAN, peel
 from radiocnn.simulation.imaging import UNKNOWN_FAR_FRACTION
 from radiocnn.simulation.interferometer import fit_beam
 from radiocnn.simulation.nuisances import Nuisances
-from radiocnn.simulation.spectra import CELLS, periodogram, smooth, wave_vectors
+from radiocnn.simulation.spectra import CELLS, periodogram, smooth, stamp_power, wave_vectors
 from radiocnn.simulation.survey import Clean, Survey, split_psf
 from radiocnn.sky.beam import PSF, Beam
 from radiocnn.sky.radiomap import RadioMap, Window, robust_rms
@@ -114,10 +114,10 @@ def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Surve
         raise Refusal(f"{radio_map.name} has too few usable pixels to measure its noise; give a larger map.")
     weights, *columns = (np.array(column) for column in zip(*rows, strict=True))
     spectrum, rms, third_moment = (np.average(column, axis=0, weights=weights) for column in columns)
-    return _Statistics(smooth(spectrum, weights.sum(), _cycles_per_beam(survey)), float(rms), float(third_moment))
+    return _Statistics(smooth(spectrum, weights.sum(), cycles_per_beam(survey)), float(rms), float(third_moment))
 
 
-def _cycles_per_beam(survey: Survey) -> np.ndarray:
+def cycles_per_beam(survey: Survey) -> np.ndarray:
     return np.sqrt(survey.beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), survey.pixel_arcsec))
 
 
@@ -130,23 +130,22 @@ def _less_sources(total: _Statistics, survey: Survey) -> np.ndarray:
     second, third = (flux_moment(survey.frequency_hz, survey.pixel_arcsec, power, limit_ujy) for power in (2, 3))
     stamp = survey.dirty_beam
     strength = max(total.third_moment, 0) / (third * (stamp**3).sum())
-    offsets = np.arange(len(stamp)) - len(stamp) // 2
-    waves = np.exp(-2j * np.pi * np.outer(np.fft.fftfreq(CELLS), offsets))
-    response = np.abs(waves @ stamp @ waves.T) ** 2
+    response = stamp_power(stamp)
     response += UNKNOWN_FAR_FRACTION * response if survey.psf is None else survey.psf.far_power
     sources = strength * second * response
     difference = total.spectrum - sources
-    q = _cycles_per_beam(survey)
+    q = cycles_per_beam(survey)
     fine = (q > 0.75) & (q < 1.0)
     shape = survey.noise_spectrum
     guess = shape * max(difference[fine].sum(), 0.2 * total.spectrum[fine].sum()) / shape[fine].sum()
     trust = 1 / (1 + (2.2 * sources / total.spectrum) ** 8)
-    return trust * np.maximum(difference, 0.2 * np.minimum(guess, total.spectrum)) + (1 - trust) * guess
+    guess = np.minimum(guess, np.maximum(difference, 0.5 * total.spectrum))
+    return trust * np.maximum(difference, 0.2 * guess) + (1 - trust) * guess
 
 
 def _require_no_diffuse_emission(spectrum: np.ndarray, survey: Survey, name: str) -> None:
     """Points and noise have no more power on scales of 10 beams than the beam allows them from scales of 3."""
-    q = _cycles_per_beam(survey)
+    q = cycles_per_beam(survey)
     large, small = spectrum[(q > 0.03) & (q < 0.12)].mean(), spectrum[(q > 0.22) & (q < 0.4)].mean()
     if large > _MAX_DIFFUSE * small / math.exp(-2 * 3.56 * 0.31**2):
         raise Refusal(

@@ -29,7 +29,7 @@ class Prepared:
     """A part of a map, divided by its noise ``level``. Each array has a margin of ``margin`` pixels all round.
 
     ``restored`` and ``residual`` follow the imager's conventions. ``peeled`` is the restored map less its median,
-    with every peak taken down to one threshold. ``valid`` is false on masks, and within the margin's width of blanks.
+    with every peak taken down to one threshold. ``valid`` is false on masks, and near blanks.
     """
 
     restored: np.ndarray
@@ -40,12 +40,20 @@ class Prepared:
     level: np.ndarray
     margin: int
 
+    def inner(self, array: np.ndarray) -> np.ndarray:
+        """One of the arrays without its margin. An even ``level`` comes back at full size."""
+        ny, nx = self.valid.shape
+        return np.broadcast_to(array, (ny, nx))[self.margin : ny - self.margin, self.margin : nx - self.margin]
+
 
 @dataclass(frozen=True, eq=False)
 class Preparer:
+    """``margin`` pixels are kept round each piece, and pixels within ``guard`` of a blank are not valid."""
+
     survey: Survey
     bins: FluxBins
     margin: int = 0
+    guard: int = 0
 
     @property
     def peel_ujy(self) -> float:
@@ -103,7 +111,7 @@ class Preparer:
         peeled = peel(zeroed, stamp, max(self.peel_ujy, 2 * robust_rms(sample)))
         valid = ~automatic_mask(zeroed, peeled, ~blank, survey.fwhm_px, self.bright_ujy)
         if blank.any():
-            valid &= ~ndimage.maximum_filter(blank, 2 * self.margin + 1)
+            valid &= ~ndimage.maximum_filter(blank, 2 * self.guard + 1)
         if residual is None:
             zero = peeled[~blank].mean(dtype=float) if not survey.true_zero_level else -np.median(sample)
             restored, residual = zeroed - np.float32(zero), peeled - np.float32(zero)

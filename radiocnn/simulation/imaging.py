@@ -65,11 +65,8 @@ class Imager:
         depth = typical_level * math.exp(value["clean_depth"])
         threshold = survey.clean.threshold_ujy * depth if survey.clean else np.inf
 
-        psf_k = self._unit_peak(self.psf_k * np.exp(band_modes(self.q, values["psf_shape"])))
-        stretch = np.exp(-3.56 * math.expm1(2 * value["beam_width"]) * np.minimum(self.q2, 2.5))
-        size_px = value["source_size_arcsec"] / survey.pixel_arcsec
-        response_k = self._unit_peak(psf_k * stretch) * gaussian_transform(self.k2 * size_px**2)
-
+        psf_k = self.true_psf(values)
+        response_k = self.response(psf_k, values)
         uncleaned = np.minimum(sky.sources.flux_ujy, np.float32(LEFT_BY_CLEAN * threshold))
         dirty_k = self._sky_transform(sky) * response_k
         power = np.abs(response_k) ** 2 * sky.faint_ujy2_per_px
@@ -87,11 +84,22 @@ class Imager:
 
         if survey.clean is None:
             return Images(dirty, dirty, np.zeros_like(dirty_k))
-        core = cut_stamp(fft.irfft2(psf_k, shape), min(len(survey.dirty_beam), min(shape) - 1) // 2)
+        core = survey.dirty_beam
+        if values["psf_shape"].any():
+            core = cut_stamp(fft.irfft2(psf_k, shape), len(core) // 2)
         model_k, residual = clean(dirty, core, replace(survey.clean, threshold_ujy=threshold))
         if not survey.true_zero_level:
             residual = residual + np.float32(zero_ujy - residual.mean(dtype=float))
         return self.restore(model_k, residual)
+
+    def true_psf(self, values: dict[str, np.ndarray]) -> np.ndarray:
+        return self._unit_peak(self.psf_k * np.exp(band_modes(self.q, values["psf_shape"])))
+
+    def response(self, beam_k: np.ndarray, values: dict[str, np.ndarray]) -> np.ndarray:
+        """The transform of a source of unit flux, whose beam may be off in width and which may have a size."""
+        stretch = gaussian_transform(math.expm1(2 * values["beam_width"][0]) * np.minimum(self.q2, 2.5))
+        size_px = float(values["source_size_arcsec"][0]) / self.survey.pixel_arcsec
+        return self._unit_peak(beam_k * stretch) * gaussian_transform(self.k2 * size_px**2)
 
     def restore(self, model_k: np.ndarray, residual: np.ndarray) -> Images:
         return Images(residual + fft.irfft2(model_k * self.beam_k, self.shape), residual, model_k)

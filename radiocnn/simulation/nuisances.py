@@ -1,6 +1,7 @@
 """What cannot be known about a map or its sky: simulated, then marginalised."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
@@ -13,7 +14,8 @@ class Nuisances:
     """The width of each nuisance's prior; zero switches it off.
 
     The first five are standard deviations of a logarithm. The rest are upper ends of priors uniform from zero,
-    except ``far_sidelobes``, which is uniform within that fraction of the PSF's own level.
+    except that ``far_sidelobes`` is uniform within that fraction of the PSF's own level, and ``clustering``, a power,
+    is uniform in its amplitude.
     """
 
     noise: float = 0.0  # the noise level
@@ -45,11 +47,11 @@ class Nuisances:
             clustering=1.5e-3,
         )
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """One name for each standard normal variable that a draw takes."""
         sizes = {"noise_shape": N_NOISE_MODES, "psf_shape": N_PSF_MODES}
-        return tuple(name for name, width in vars(self).items() if width for _ in range(sizes.get(name, 1)))
+        return tuple(name for name, width in asdict(self).items() if width for _ in range(sizes.get(name, 1)))
 
     def without(self, *names: str) -> "Nuisances":
         return replace(self, **dict.fromkeys(names, 0.0))
@@ -58,16 +60,20 @@ class Nuisances:
         """The value of every nuisance for one vector ``z``. Logarithms and ``far_sidelobes`` are zero when nominal."""
         names = np.array(self.names, str)
         values = {}
-        for name, width in vars(self).items():
+        for name, width in asdict(self).items():
             own = z[names == name] if width else np.zeros(1)
-            own = own if name in _LOGARITHMIC else 2 * ndtr(own) - 1 if name == "far_sidelobes" else ndtr(own)
+            if name not in _LOGARITHMIC:
+                own = {"far_sidelobes": 2 * ndtr(own) - 1, "clustering": ndtr(own) ** 2}.get(name, ndtr(own))
             values[name] = width * own
         return values
 
-    @property
-    def bounded(self) -> np.ndarray:
-        """For each of ``names``, whether its prior is uniform."""
-        return np.array([name not in _LOGARITHMIC for name in self.names], bool)
+    def effects(self, z: np.ndarray) -> np.ndarray:
+        """Functions of ``z`` (..., n) of order one, to which the nuisances' effects on a map are nearly proportional."""
+        bounded = [i for i, name in enumerate(self.names) if name not in _LOGARITHMIC]
+        powers = [1 if self.names[i] in ("far_sidelobes", "extended_fraction") else 2 for i in bounded]
+        effects = z.copy()
+        effects[..., bounded] = 3 * ndtr(z[..., bounded]) ** powers
+        return effects
 
 
 _LOGARITHMIC = ("noise", "noise_shape", "beam_width", "psf_shape", "clean_depth")

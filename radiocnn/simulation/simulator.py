@@ -76,7 +76,8 @@ class Simulator:
         sources = self._sources(curve, density, rng)
         members = None
         if population is not None:
-            members = scatter(draw_fluxes(population, 1e-9, self.area_deg2, rng), density, rng)
+            own = rng.spawn(2)[1]  # so that the rest of the map stays as it is without them
+            members = scatter(draw_fluxes(population, 1e-9, self.area_deg2, own), density, own)
             sources = sources + members
         level: np.ndarray | float = truth.level
         if self.noise_contrast > 1:

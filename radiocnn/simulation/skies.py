@@ -60,17 +60,20 @@ class SourceList:
 Sky = CountPrior | Family | SourceList
 
 
+def clustering_power(k2: np.ndarray, pixel_arcsec: float, w_1deg: float) -> np.ndarray:
+    """The spectrum of w_1deg (theta/deg)^-0.8 against squared cycles per pixel, with nothing at zero."""
+    slope = CLUSTERING_SLOPE
+    hankel = math.pi ** (slope - 1) * math.gamma(1 - slope / 2) / math.gamma(slope / 2)
+    return np.where(k2 > 0, k2, np.inf) ** (slope / 2 - 1) * (w_1deg * (pixel_arcsec / 3600) ** -slope * hankel)
+
+
 def density_field(shape: tuple[int, int], pixel_arcsec: float, w_1deg: float, rng: np.random.Generator) -> np.ndarray:
     """A lognormal field of mean 1 on cells of two pixels, with the correlation function w_1deg (theta/deg)^-0.8."""
     cells = (shape[0] // _CELL_PX, shape[1] // _CELL_PX)
     if not w_1deg:
         return np.ones(cells, np.float32)
     kx, ky = wave_vectors(cells)
-    k2 = kx**2 + ky**2
-    k2[0, 0] = np.inf
-    slope = CLUSTERING_SLOPE
-    hankel = math.pi ** (slope - 1) * math.gamma(1 - slope / 2) / math.gamma(slope / 2)
-    power = k2 ** np.float32(slope / 2 - 1) * np.float32(w_1deg * (_CELL_PX * pixel_arcsec / 3600) ** -slope * hankel)
+    power = clustering_power(kx**2 + ky**2, _CELL_PX * pixel_arcsec, w_1deg)
     wanted = variance(power, cells)
     field = np.exp(fft.irfft2(gaussian_field(power * (math.log1p(wanted) / wanted), cells, rng), cells))
     return field / field.mean()

@@ -25,6 +25,12 @@ def stamp_transform(stamp: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return fft.rfft2(canvas)
 
 
+def stamp_power(stamp: np.ndarray) -> np.ndarray:
+    """A stamp's squared transform on the coarse grid."""
+    waves = np.exp(-2j * np.pi * np.outer(fft.fftfreq(CELLS), np.arange(len(stamp))))
+    return np.abs(waves @ stamp @ waves.T) ** 2
+
+
 def cut_stamp(image: np.ndarray, half_width: int) -> np.ndarray:
     """The centred stamp around the origin of a periodic map."""
     offsets = np.arange(-half_width, half_width + 1)

@@ -105,8 +105,11 @@ def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     taper = np.sin(np.pi / 2 * np.clip(2 * (1 - np.hypot(offsets[:, None], offsets) / half), 0, 1)) ** 2
     inner = image[y - half : y + half + 1, x - half : x + half + 1]
     core = inner * taper
+    whole = fft.fft2(image)
     inner -= core
-    far_power = coarsen(np.abs(fft.fft2(image)) ** 2)
+    far = fft.fft2(image)
+    # The power that the core lacks. Near sidelobes interfere with the core, so it is not just their own.
+    far_power = np.maximum(coarsen(np.abs(whole) ** 2 - np.abs(whole - far) ** 2), 0.1 * coarsen(np.abs(far) ** 2))
     # The image's cut edges ring at frequencies that no baseline measured.
     beyond = beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), pixel_arcsec)
     envelope = np.exp(-np.clip(beyond - 1.3**2, 0, None) * 10)

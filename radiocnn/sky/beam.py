@@ -77,7 +77,7 @@ class PSF:
     """
 
     core: np.ndarray  # (2h + 1, 2h + 1), peak 1 at the centre
-    far_power: np.ndarray  # |transform|^2 of the rest, as a coarse spectrum
+    far_power: np.ndarray  # what the rest adds to |transform|^2, as a coarse spectrum
 
     @property
     def far_fraction(self) -> float:

@@ -29,13 +29,16 @@ class Counts:
     """Posterior draws of the sources per deg2 in each bin, (n_draws, 10), and everything that follows from them.
 
     ``meta`` holds at least ``method``, ``frequency_hz`` and ``area_deg2``. ``parameters`` holds further draws.
+    ``diagnostics`` holds named groups of arrays that the report draws; they are not stored.
     """
 
     bins: FluxBins
     draws: np.ndarray
+    prior_ln_mean: np.ndarray
     prior_ln_variance: np.ndarray
     meta: dict[str, Any]
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
+    diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def from_draws(
@@ -46,7 +49,7 @@ class Counts:
         meta: dict[str, Any],
         parameters: dict[str, np.ndarray] | None = None,
     ) -> "Counts":
-        return cls(bins, draws, _ln(prior_draws).var(axis=0), meta, parameters or {})
+        return cls(bins, draws, _ln(prior_draws).mean(axis=0), _ln(prior_draws).var(axis=0), meta, parameters or {})
 
     @property
     def n(self) -> np.ndarray:
@@ -84,7 +87,8 @@ class Counts:
         table["n_cosmic_std"] = n * cosmic * _PER_DEG2
         table["n_flux_scale_std"] = n * slope * self.meta.get("flux_scale_error", 0.0) * _PER_DEG2
         table["constraint"] = constraint
-        table["mostly_prior"] = constraint < MOSTLY_PRIOR
+        excluded = _ln(hi95) < self.prior_ln_mean - 2 * np.sqrt(self.prior_ln_variance)  # a wide but telling limit
+        table["mostly_prior"] = (constraint < MOSTLY_PRIOR) & ~excluded
         table["upper_limit"] = lo95 <= _UPPER_LIMIT_FRACTION * np.maximum(n, self.draws.mean(axis=0))
         temperature = self.sky_temperature_mk
         table.meta = {
@@ -97,6 +101,9 @@ class Counts:
 
     def noting(self, **meta: Any) -> "Counts":
         return replace(self, meta=self.meta | meta)
+
+    def showing(self, **diagnostics: dict[str, Any]) -> "Counts":
+        return replace(self, diagnostics=self.diagnostics | diagnostics)
 
     def at_frequency(self, frequency_hz: float, spectral_index: float) -> "Counts":
         """The same sources at another frequency: the bins move and the counts in them stay."""
@@ -120,6 +127,7 @@ class Counts:
         attributes = {
             "format_version": FORMAT_VERSION,
             "flux_range_ujy": self.bins.range_ujy,
+            "prior_ln_mean": self.prior_ln_mean,
             "prior_ln_variance": self.prior_ln_variance,
             "meta": json.dumps(self.meta),
         }
@@ -138,7 +146,8 @@ class Counts:
                 raise Refusal(f"{path} was written by a newer radiocnn; upgrade to read it.")
             draws = {str(name): values.to_numpy()[0] for name, values in posterior.items()}
             bins = FluxBins(*attributes["flux_range_ujy"].tolist())
-            return cls(bins, draws.pop("n"), attributes["prior_ln_variance"], json.loads(attributes["meta"]), draws)
+            prior = attributes["prior_ln_mean"], attributes["prior_ln_variance"]
+            return cls(bins, draws.pop("n"), *prior, json.loads(attributes["meta"]), draws)
 
     def __str__(self) -> str:
         lines = [f"{'flux (uJy)':>19} {'n (/deg2)':>10} {'68% interval':>20} {'95% interval':>20} {'constraint':>10}"]

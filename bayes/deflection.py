@@ -1,0 +1,96 @@
+"""P(D): the distribution of a map's pixel values.
+
+The log of the characteristic function is linear in the counts, so it is one matrix product; noise leaves only a few
+dozen frequencies; and the probabilities of the histogram's bins are a second product. The frequencies have a small
+real part, which damps bright sources instead of letting them wrap round.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from bayes.quadrature import FluxGrid
+from bayes.response import Response
+
+_PERIOD_MARGIN = 1.15
+_DAMPING = 7.0  # e-folds over one period
+_NOISE_SIGMAS = 5.7  # the highest frequency, times the lowest noise
+MAX_FREQUENCIES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Inversion:
+    """From E[exp(-z D)] at ``rates`` to the probability of each bin. The last bin holds all above the last edge.
+
+    The first edge must lie below every likely value.
+    """
+
+    rates: np.ndarray
+    matrix: np.ndarray  # (2 n_rates, n_edges), for real and imaginary parts in turn
+
+    @classmethod
+    def onto(cls, edges_ujy: np.ndarray, lowest_noise_ujy: float) -> "Inversion":
+        period = _PERIOD_MARGIN * (edges_ujy[-1] - edges_ujy[0])
+        n_rates = 2 + int(_NOISE_SIGMAS / lowest_noise_ujy * period / (2 * math.pi))
+        if n_rates > MAX_FREQUENCIES:
+            raise ValueError("the histogram spans too many times the noise")
+        rates = (_DAMPING + 2j * math.pi * np.arange(n_rates)) / period
+        integrals = np.diff(np.exp(np.outer(rates, edges_ujy))) * (np.where(rates.imag, 2, 1) / rates / period)[:, None]
+        matrix = np.stack([integrals.real, -integrals.imag], axis=1).reshape(2 * n_rates, -1)
+        return cls(rates, np.column_stack([matrix, -matrix.sum(axis=1)]))
+
+    def probabilities(self, transform: np.ndarray) -> np.ndarray:
+        """(n_points, n_rates) complex to (n_points, n_edges)."""
+        probabilities = transform.view(float) @ self.matrix
+        probabilities[:, -1] += 1
+        return probabilities
+
+
+@dataclass(frozen=True, eq=False)
+class Deflection:
+    """P(D) for one beam: the stacking paper's equation 15, with the noise factor exp(-2 pi^2 sigma^2 w^2).
+
+    An interferometer loses the mean, so D is counted from ``zero_ujy`` after taking off the mean of the sources'
+    deflections, each clipped at ``centre_ujy``. That keeps the zero level apart from the faint counts.
+    """
+
+    grid: FluxGrid
+    inversion: Inversion
+    kernel: np.ndarray  # (n_moments, 2 n_rates + 1): the log transform in real and imaginary parts, then the mean
+
+    @classmethod
+    def of(cls, response: Response, grid: FluxGrid, inversion: Inversion, centre_ujy: float = math.inf) -> "Deflection":
+        kernel, mean = response.kernel(grid.flux_ujy, inversion.rates, centre_ujy)
+        return cls(grid, inversion, grid.project(np.column_stack([kernel.view(float), mean])))
+
+    def exponent(self, moments: np.ndarray) -> np.ndarray:
+        """ln E[exp(-z D)] of the sources alone, with their mean. ``moments`` come from ``grid.moments``."""
+        return (moments @ self.kernel[:, :-1]).view(complex)
+
+    def clipped_mean(self, moments: np.ndarray) -> np.ndarray:
+        return moments @ self.kernel[:, -1]
+
+    def transform(self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray) -> np.ndarray:
+        """E[exp(-z D)]. ``clustering`` is the fractional variance of the density of sources within a beam."""
+        return _transform(moments @ self.kernel, self.inversion.rates, noise_ujy, zero_ujy, clustering)
+
+    def probabilities(self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray) -> np.ndarray:
+        return self.inversion.probabilities(self.transform(moments, noise_ujy, zero_ujy, clustering))
+
+
+@numba.njit(cache=True, fastmath=True)
+def _transform(sources: np.ndarray, rates: np.ndarray, noise: np.ndarray, zero: np.ndarray, clustering: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(sources), len(rates)), np.complex128)
+    for i in range(len(sources)):
+        for k, z in enumerate(rates):
+            exponent = complex(sources[i, 2 * k], sources[i, 2 * k + 1])
+            if clustering[i] > 1e-9:  # a gamma-distributed density makes the Poisson process negative binomial
+                base = 1 - clustering[i] * exponent
+                exponent = -complex(0.5 * math.log(base.real**2 + base.imag**2), math.atan2(base.imag, base.real)) / clustering[i]
+            exponent += z * (sources[i, -1] - zero[i] + 0.5 * noise[i] ** 2 * z)
+            if exponent.real > -25:
+                size = math.exp(min(exponent.real, 50.0))
+                out[i, k] = complex(size * math.cos(exponent.imag), size * math.sin(exponent.imag))
+    return out

@@ -1,0 +1,111 @@
+"""Posteriors with a Gaussian likelihood, by damped Gauss-Newton: the best fit, and randomised fits as draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+Residuals = Callable[[np.ndarray], np.ndarray]
+"""(n_points, n_parameters) to whitened residuals (n_points, n_data)."""
+Jacobian = Callable[[np.ndarray], np.ndarray]
+"""(n_points, n_parameters) to (n_points, n_data, n_parameters)."""
+
+_STEP = 1e-4
+_LENGTHS = np.array([1.0, 0.5, 0.2, 0.05])
+
+
+@dataclass(frozen=True, eq=False)
+class BestFit:
+    """``misfit`` is chi-squared plus the prior's |z|^2. If model and prior hold, it is chi-squared with ``n_data``."""
+
+    z: np.ndarray
+    misfit: float
+    residuals: np.ndarray
+
+    @property
+    def n_data(self) -> int:
+        return len(self.residuals)
+
+    @property
+    def p_value(self) -> float:
+        return float(stats.chi2.sf(self.misfit, self.n_data))
+
+
+def finite_differences(residuals: Residuals) -> Jacobian:
+    def jacobian(z: np.ndarray) -> np.ndarray:
+        n_points, n_parameters = z.shape
+        shifted = z[:, None] + _STEP * np.eye(n_parameters + 1, n_parameters)
+        values = residuals(shifted.reshape(-1, n_parameters)).reshape(n_points, n_parameters + 1, -1)
+        return ((values[:, :-1] - values[:, -1:]) / _STEP).swapaxes(1, 2)
+
+    return jacobian
+
+
+@np.errstate(all="ignore")  # a trial step may overflow, and is then not taken
+def minimise(
+    residuals: Residuals,
+    jacobian: Jacobian,
+    start: np.ndarray,
+    prior_means: np.ndarray,
+    offsets: np.ndarray | float,
+    n_iterations: int,
+    tolerance: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Minimise |residuals(z) + offsets|^2 + |z - prior_means|^2 for each row; return the points and their costs.
+
+    Precise data confine z to a thin curved valley. Each step therefore has a second-order correction that bends it
+    along the valley (geodesic acceleration), and is shortened until the cost falls.
+    """
+    z = start.copy()
+    values = residuals(z)
+    offsets = np.broadcast_to(offsets, values.shape)
+    values = values + offsets
+    cost = (values**2).sum(axis=1) + ((z - prior_means) ** 2).sum(axis=1)
+    active = np.arange(len(z))
+    for _ in range(n_iterations):
+        slopes = jacobian(z[active])
+        transposed = slopes.swapaxes(1, 2)
+        inverse = np.linalg.inv(transposed @ slopes + np.eye(z.shape[1]))
+        gradient = np.matvec(transposed, values[active]) + (z - prior_means)[active]
+        step = -np.matvec(inverse, gradient)
+        going = -(step * gradient).sum(axis=1) > tolerance
+        step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / 2, 1)
+        curvature = residuals(z[active] + 0.5 * step) + offsets[active] - values[active] - 0.5 * np.matvec(slopes, step)
+        bend = -4 * np.matvec(inverse, np.matvec(transposed, curvature))
+        waiting = np.ones(len(active), bool)
+        for length in _LENGTHS:
+            rows = active[waiting]
+            trial = z[rows] + length * step[waiting] + length**2 * bend[waiting]
+            trial_values = residuals(trial) + offsets[rows]
+            trial_cost = (trial_values**2).sum(axis=1) + ((trial - prior_means[rows]) ** 2).sum(axis=1)
+            better = trial_cost < cost[rows]
+            z[rows[better]], values[rows[better]], cost[rows[better]] = trial[better], trial_values[better], trial_cost[better]
+            waiting[np.flatnonzero(waiting)[better]] = False
+            if not waiting.any():
+                break
+        active = active[going & ~waiting]
+        if not len(active):
+            break
+    return z, cost
+
+
+def best_fit(residuals: Residuals, jacobian: Jacobian, starts: np.ndarray) -> BestFit:
+    """The most probable point that any of several ``starts`` leads to."""
+    z, cost = minimise(residuals, jacobian, starts, np.zeros_like(starts), 0.0, 60, 1e-3)
+    best = int(np.nanargmin(cost))
+    return BestFit(z[best], float(cost[best]), residuals(z[best][None])[0])
+
+
+def randomised_draws(
+    residuals: Residuals, jacobian: Jacobian, best: BestFit, n_draws: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Refit with fresh noise in the data and a fresh prior mean for each draw (Oliver, He and Reynolds 1996).
+
+    The draws are exact for a linear model and independent of each other. For a curved one they are approximate, so
+    their coverage has to be measured.
+    """
+    kicks = rng.standard_normal(((n_draws + 1) // 2, len(best.z) + best.n_data))
+    kicks = np.vstack([kicks, -kicks])[:n_draws]  # in pairs, which pins the centre
+    prior_means, offsets = kicks[:, : len(best.z)], kicks[:, len(best.z) :]
+    return minimise(residuals, jacobian, np.tile(best.z, (n_draws, 1)), prior_means, offsets, 12, 0.1)[0]

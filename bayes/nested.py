@@ -1,0 +1,194 @@
+"""Nested sampling, with dynesty or MultiNest."""
+
+import contextlib
+import io
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from scipy.special import logsumexp, ndtr, ndtri
+
+Sampler = Literal["dynesty", "multinest"]
+_EDGE = 1e-12
+_STEPS_PER_DIMENSION = 3
+_STOP_LN_Z = 0.1
+
+
+class Problem(Protocol):
+    """A likelihood over independent standard normal variables."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    def log_likelihood(self, z: np.ndarray) -> np.ndarray:
+        """(n_points, n_parameters) to (n_points,)."""
+
+
+class SamplerMissing(Exception):
+    """The sampler's library is not installed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Equally weighted draws of ``z``, the most likely point, and the evidence."""
+
+    z: np.ndarray
+    best_z: np.ndarray
+    ln_evidence: float
+    ln_evidence_error: float
+    n_calls: int
+
+
+def sample(
+    problem: Problem,
+    rng: np.random.Generator,
+    sampler: Sampler = "dynesty",
+    n_live: int = 300,
+    n_draws: int = 4000,
+    report: Callable[[float], None] | None = None,
+) -> Posterior:
+    """``report`` is told, now and then, the fraction of the run that is thought to be done."""
+    if sampler == "multinest":
+        z, ln_l, ln_weights, ln_z, error, n_calls = _multinest(problem, rng, n_live)
+    else:
+        z, ln_l, ln_weights, ln_z, error, n_calls = _dynesty(problem, rng, n_live, report)
+    cumulative = np.cumsum(np.exp(ln_weights - logsumexp(ln_weights)))
+    chosen = np.searchsorted(cumulative, (np.arange(n_draws) + rng.random()) / n_draws).clip(max=len(z) - 1)
+    return Posterior(z[rng.permutation(chosen)], z[ln_l.argmax()], float(ln_z), float(error), int(n_calls))
+
+
+def _normal(unit: np.ndarray) -> np.ndarray:
+    return ndtri(np.clip(unit, _EDGE, 1 - _EDGE))
+
+
+def _log_likelihood(problem: Problem, z: np.ndarray) -> np.ndarray:
+    return np.fmax(problem.log_likelihood(z), -1e100)
+
+
+class _InProcess:
+    """dynesty fills a queue of points only when it has a pool."""
+
+    @staticmethod
+    def map(function: Callable[..., Any], items: Iterable[Any]) -> Iterable[Any]:
+        return map(function, items)
+
+
+def _dynesty(problem: Problem, rng: np.random.Generator, n_live: int, report: Callable[[float], None] | None) -> tuple[Any, ...]:
+    import dynesty
+    from dynesty.internal_samplers import InternalSampler, SamplerReturn
+
+    n_parameters = len(problem.names)
+    n_steps = 10 + _STEPS_PER_DIMENSION * n_parameters
+
+    class Walkers(InternalSampler):
+        """Random walks for a whole queue at once, so that each step is one batched likelihood call."""
+
+        update_bound_interval_ratio = 10**9  # the walks take their shape from the live points, not from a bound
+
+        def prepare_sampler(self, loglstar: float, points: Sequence[np.ndarray], nested_sampler: Any, **_: Any) -> list[Any]:
+            z, ln_l, self.scale = _walk(problem, _normal(np.array(points)), nested_sampler.live_v, loglstar, self.scale, n_steps, rng)
+            return [SamplerReturn(u, v, value, n_steps, [], None, None) for u, v, value in zip(ndtr(z), z, ln_l, strict=True)]
+
+        @staticmethod
+        def sample(finished: Any) -> Any:
+            return finished
+
+    start = rng.standard_normal((n_live, n_parameters))
+    run = dynesty.NestedSampler(
+        lambda z: float(_log_likelihood(problem, z[None])[0]),
+        _normal,
+        n_parameters,
+        nlive=n_live,
+        bound="none",
+        sample=Walkers(),
+        pool=_InProcess(),
+        queue_size=n_live // 3,
+        rstate=rng,
+        live_points=[ndtr(start), start, _log_likelihood(problem, start)],
+        first_update={"min_ncall": 0, "min_eff": 101},
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of plateaus, which the prior's far corners are
+        for iteration, state in enumerate(run.sample(dlogz=_STOP_LN_Z, save_bounds=False)):
+            if report and iteration % n_live == 0:
+                report(iteration / (iteration + 3 * n_live * np.log1p(min(state.delta_logz, 1e9) / _STOP_LN_Z) + 1))
+        for _ in run.add_live_points():
+            pass
+    result = run.results
+    return result.samples, result.logl, result.logwt, result.logz[-1], result.logzerr[-1], run.ncall
+
+
+def _walk(
+    problem: Problem, z: np.ndarray, live: np.ndarray, floor: float, scale: float, n_steps: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Metropolis steps under the prior, above a likelihood ``floor``.
+
+    Each proposal moves toward a fresh draw from the live points' Gaussian (a preconditioned Crank-Nicolson step), so
+    directions that the data do not constrain cost nothing.
+    """
+    mean = live.mean(axis=0)
+    factor = np.linalg.cholesky(np.atleast_2d(np.cov(live, rowvar=False)) + 1e-14 * np.eye(z.shape[1]))
+    white = np.linalg.solve(factor, (z - mean).T).T
+    ln_l = _log_likelihood(problem, z)
+    ln_ratio = 0.5 * ((white**2).sum(axis=1) - (z**2).sum(axis=1))  # prior over proposal
+    kicks, thresholds = rng.standard_normal((n_steps, *z.shape)), np.log(rng.random((n_steps, len(z))))
+    sizes = np.minimum(scale * np.exp(0.7 * rng.standard_normal((n_steps, len(z), 1))), 1)
+    n_accepted = 0
+    for kick, threshold, size in zip(kicks, thresholds, sizes, strict=True):
+        new_white = np.sqrt(1 - size**2) * white + size * kick
+        new_z = mean + new_white @ factor.T
+        new_ratio = 0.5 * ((new_white**2).sum(axis=1) - (new_z**2).sum(axis=1))
+        tried = np.flatnonzero(threshold < new_ratio - ln_ratio)
+        if len(tried):
+            new_ln_l = _log_likelihood(problem, new_z[tried])
+            moved = tried[new_ln_l > floor]
+            ln_l[moved] = new_ln_l[new_ln_l > floor]
+            z[moved], white[moved], ln_ratio[moved] = new_z[moved], new_white[moved], new_ratio[moved]
+            n_accepted += len(moved)
+    return z, ln_l, min(scale * np.exp(2 * (n_accepted / thresholds.size - 0.3)), 2.0)
+
+
+def require_multinest() -> Any:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            import pymultinest
+    except (SystemExit, ImportError) as error:  # it exits when libmultinest is missing
+        raise SamplerMissing(
+            "--sampler multinest needs libmultinest: run 'micromamba create -p DIR -c conda-forge multinest' and add "
+            "DIR/lib to LD_LIBRARY_PATH."
+        ) from error
+    return pymultinest
+
+
+def _multinest(problem: Problem, rng: np.random.Generator, n_live: int) -> tuple[Any, ...]:
+    pymultinest = require_multinest()
+    n_calls = 0
+
+    def log_likelihood(z: np.ndarray) -> float:
+        nonlocal n_calls
+        n_calls += 1
+        return max(float(_log_likelihood(problem, z[None])[0]), -1e80)
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        prefix = f"{folder}/"
+        result = pymultinest.solve(
+            log_likelihood,
+            _normal,
+            len(problem.names),
+            outputfiles_basename=prefix,
+            n_live_points=n_live,
+            seed=int(rng.integers(1, 30000)),
+            evidence_tolerance=_STOP_LN_Z,
+            sampling_efficiency=0.3,
+            importance_nested_sampling=False,
+            multimodal=False,
+            resume=False,
+            verbose=False,
+            use_MPI=False,
+        )
+        table = pymultinest.Analyzer(len(problem.names), prefix, verbose=False).get_data()
+    ln_weights = np.log(np.maximum(table[:, 0], 1e-300))
+    return table[:, 2:], -table[:, 1] / 2, ln_weights, result["logZ"], result["logZerr"], n_calls

@@ -1,0 +1,41 @@
+"""Shuffled batches of tiles, streamed from disk."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from radiocnn.data.store import MapSource
+from radiocnn.data.tiles import TILE, cut
+from radiocnn.runtime.limits import require_disk
+from radiocnn.runtime.progress import tracked
+from radiocnn.runtime.refusal import Refusal
+
+
+class TileFile:
+    """One split's tiles, unpacked into a scratch file: inflating each tile in every epoch would slow training by half."""
+
+    def __init__(self, data: MapSource, split: str, path: Path) -> None:
+        n_maps, per_map = data.count(split), data.recipe.tiles_per_map(split)
+        if not n_maps:
+            raise Refusal(f"{data.recipe.name} has no {split} maps; set maps.{split} in its recipe.")
+        self.unit_ujy = np.float32(data.recipe.simulator.survey.noise_ujy)
+        path.unlink(missing_ok=True)
+        require_disk(n_maps * per_map * TILE * TILE * 4, path, f"Training on {data.recipe.name}", "set RADIOCNN_HOME elsewhere")
+        labels, maxima = [], []
+        with path.open("wb") as file:
+            for k in tracked(range(n_maps), f"Unpacking {split} tiles", n_maps):
+                made = data.get(split, k)
+                tiles = cut(np.stack([made.restored, made.residual], axis=-1))
+                file.write((tiles / self.unit_ujy).clip(-6e4, 6e4).astype(np.float16).tobytes())
+                labels.append(made.labels)
+                maxima.append([made.restored.max(), made.residual.max()])
+        self.tiles = np.memmap(path, np.float16, "r", shape=(n_maps * per_map, TILE, TILE, 2))
+        self.labels = np.concatenate(labels).astype(np.float32)
+        self.maxima_ujy = np.max(maxima, axis=0)
+
+    def batches(self, size: int, rng: np.random.Generator | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Tiles (n, 128, 128, 2) in uJy/beam and their labels (n, 10)."""
+        order = np.arange(len(self.tiles)) if rng is None else rng.permutation(len(self.tiles))
+        for chosen in np.split(order, range(size, len(order), size)):
+            yield np.multiply(self.tiles[chosen], self.unit_ujy, dtype=np.float32), self.labels[chosen]

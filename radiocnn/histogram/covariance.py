@@ -1,0 +1,56 @@
+"""The covariance of a pixel histogram, from a simulated map. Pixels within a beam are far from independent."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayes.curve import CountCurve
+from bayes.histogram import Histogram, multinomial_covariance
+from radiocnn.simulation.imaging import Images
+from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.simulator import Simulator
+from radiocnn.simulation.skies import Family
+from radiocnn.simulation.survey import Survey
+from radiocnn.sky.bins import FluxBins
+
+_BLOCK_BEAMS = 12
+_BLOCKS_A_SIDE = 24
+_GAUSSIAN_BELOW = 0.15  # sources under this fraction of the noise are simulated as noise
+_CORRELATION_BEAMS = 0.4  # the mean distance along an axis between pixels whose bins go together
+
+
+def twin_map(survey: Survey, counts: CountCurve, far_sidelobes: bool) -> Images:
+    """An unclustered map of these counts.
+
+    The seed is fixed, so that fits of different models to one map share a likelihood and their evidences compare.
+    """
+    faintest = _GAUSSIAN_BELOW * survey.noise_ujy
+    simulator = Simulator(
+        replace(survey, true_zero_level=False),
+        Family(counts),
+        FluxBins(faintest, 100 * faintest),
+        Nuisances(far_sidelobes=1e-9 * far_sidelobes),
+        2 * math.ceil(_BLOCK_BEAMS * survey.fwhm_px / 2) * _BLOCKS_A_SIDE,
+    )
+    return simulator.simulate("train", 0).images
+
+
+def simulated_covariance(histogram: Histogram, median_ujy: float, survey: Survey, image: np.ndarray) -> np.ndarray:
+    """Of the fractions in ``histogram``'s bins, for as many pixels as it holds, from blocks of its twin ``image``."""
+    side = len(image) // _BLOCKS_A_SIDE
+    inner_edges = histogram.edges_ujy[1:] - median_ujy + np.median(image[::3, ::3])
+    bins = np.searchsorted(inner_edges.astype(np.float32), image).astype(np.int32)
+    n_bins, n_blocks = len(histogram.counts), _BLOCKS_A_SIDE**2
+    block = np.arange(len(image), dtype=np.int32) // side
+    bins += (block[:, None] * _BLOCKS_A_SIDE + block) * n_bins
+    fractions = np.bincount(bins.ravel(), minlength=n_blocks * n_bins).reshape(n_blocks, n_bins) / side**2
+    lost_at_edges = (1 - _CORRELATION_BEAMS * survey.fwhm_px / side) ** 2
+    # A covariance from few samples is too small when inverted (Hartlap et al. 2007), and scatters the fit as well.
+    few_samples = (n_blocks - 1) / (n_blocks - n_bins - 2) * (1 + n_bins / n_blocks)
+    covariance = np.cov(fractions, rowvar=False) * side**2 / histogram.total * few_samples / lost_at_edges
+    # Scaled to the observed occupancy, so that a bin which the model leaves nearly empty is not taken as exact.
+    shortfall = np.clip(histogram.fractions - 1.5 * fractions.mean(axis=0), 0, None)
+    beam_px = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
+    floor = 0.02 * multinomial_covariance(histogram.fractions, histogram.total)
+    return covariance + floor + np.diag(shortfall) * beam_px / 4 / histogram.total

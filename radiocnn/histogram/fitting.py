@@ -1,0 +1,81 @@
+"""What P(D) and stacking share once their likelihood stands: the best fit, its check, sampling and the result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayes.least_squares import BestFit, best_fit, finite_differences
+from bayes.models import PowerLaw
+from bayes.nested import Posterior, sample
+from bayes.pofd import PofD
+from bayes.prior import draw_curves
+from bayes.stacking import Stack
+from radiocnn.histogram.settings import FitSettings
+from radiocnn.runtime.progress import advance
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.sky.bins import FluxBins
+from radiocnn.sky.counts import Counts
+
+Problem = PofD | Stack
+REFUSAL_P = 1e-5
+_N_STARTS = 24
+_LIVE_POINTS, _POWER_LAW_LIVE_POINTS = 300, 900  # free breaks and ends make several thin modes
+
+
+def fit_best(problem: Problem, extra_starts: Sequence[np.ndarray] = ()) -> BestFit:
+    starts = np.random.default_rng(0).standard_normal((_N_STARTS, len(problem.names))) * np.linspace(0, 1, _N_STARTS)[:, None]
+    for i, name in enumerate(problem.names):  # the rare skies lie where the prior is flat, so no slope leads there
+        if name.endswith("cut"):
+            starts[1:7, i] = np.linspace(-3.3, -2.2, 6)
+        if name.endswith("emptiness"):
+            starts[7:9, i] = -2.1, -2.6
+    return best_fit(problem.residuals, finite_differences(problem.residuals), np.vstack([starts, *extra_starts]))
+
+
+def require_described(best: BestFit, what: str, mend: str) -> None:
+    if best.p_value < REFUSAL_P:
+        raise Refusal(f"The model does not describe {what} (misfit {best.misfit:.0f} for {best.n_data} bins); {mend}.")
+
+
+def without_covariance(problem: Problem) -> Any:
+    return problem.with_histograms([replace(histogram, covariance=None) for histogram in problem.histograms])
+
+
+def run_sampler(problem: Problem, settings: FitSettings, rng: np.random.Generator, step: str) -> Posterior:
+    n_live = settings.live_points or (_POWER_LAW_LIVE_POINTS if isinstance(problem.model, PowerLaw) else _LIVE_POINTS)
+    posterior = sample(problem, rng, settings.sampler, n_live, report=lambda done: advance(step, int(99 * done), 100))
+    advance(step, 100, 100)
+    return posterior
+
+
+def counts_of(
+    problem: Problem, posterior: Posterior, best: BestFit, bins: FluxBins, settings: FitSettings, meta: dict[str, Any]
+) -> Counts:
+    """``problem`` has the real covariance, whichever likelihood was sampled."""
+    model = problem.model
+    prior = replace(model, cut_above_ujy=None) if getattr(model, "cut_above_ujy", None) else model  # type: ignore[type-var]
+    prior_draws = draw_curves(prior, 2000, np.random.default_rng(0)).integrate(bins.edges_ujy)
+    meta = meta | {
+        "model": settings.model_name,
+        "likelihood": settings.likelihood,
+        "sampler": settings.sampler,
+        "ln_evidence": posterior.ln_evidence,
+        "ln_evidence_error": posterior.ln_evidence_error,
+        "misfit": best.misfit,
+        "misfit_bins": best.n_data,
+        "misfit_p": best.p_value,
+    }
+    parameters = dict(zip(problem.names, problem.parameters(posterior.z).T, strict=True))
+    draws = np.concatenate([problem.curves(z).integrate(bins.edges_ujy) for z in np.array_split(posterior.z, 8)])
+    fits = {
+        f"zone {i + 1}": {
+            "edges_ujy": histogram.edges_ujy,
+            "observed": histogram.fractions,
+            "model": p[0],
+            "error": 2 * np.sqrt(histogram.fractions * histogram.root_covariance().diagonal()),
+        }
+        for i, (histogram, p) in enumerate(zip(problem.histograms, problem.probabilities(best.z[None]), strict=True))
+    }
+    return Counts.from_draws(draws, prior_draws, bins, meta, parameters).showing(histograms=fits)

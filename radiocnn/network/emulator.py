@@ -1,0 +1,182 @@
+"""The pooled network's head: the mean and covariance of the pooled features for any sky.
+
+Pooled features are averages, so they are Gaussian about a mean that does not depend on the area, with a covariance
+that falls as one over it. Learning those two, rather than the posterior itself, lets small simulated maps teach one
+model for every area, and leaves a misfit by which foreign maps are known.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, product
+
+import numba
+import numpy as np
+from scipy import linalg
+
+from radiocnn.network.settings import PooledSettings
+
+_ORDER = 4
+_TAME = 3.0  # products are of variables that grow only logarithmically past this many standard deviations
+_MAPS_PER_CLASS, _MAPS_PER_TERM = 40, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    """Features, whitened by the scatter of one tile, as a sparse polynomial in the inputs.
+
+    ``variables`` turns standardised inputs into the directions that matter most, followed by the inputs that may
+    multiply them. Each row of ``terms`` names up to four of those variables, with -1 for none.
+    """
+
+    input_mean: np.ndarray
+    variables: np.ndarray
+    n_linear: int
+    terms: np.ndarray
+    amplitudes: np.ndarray  # (n_basis, rank)
+    modes: np.ndarray  # (rank, n_features)
+    feature_mean: np.ndarray
+    whitening: np.ndarray
+    leverage: np.ndarray  # the basis times this has the emulator's own variance, in units of one tile's, as its square
+    max_leverage: float
+    class_centres: np.ndarray
+    class_scale: np.ndarray
+    class_covariances: np.ndarray  # of one tile, since brighter skies scatter more
+
+    def latent(self, inputs: np.ndarray) -> np.ndarray:
+        return (inputs - self.input_mean) @ self.variables
+
+    def basis(self, inputs: np.ndarray) -> np.ndarray:
+        return _basis(self.latent(inputs), self.n_linear, self.terms)
+
+    def whitened(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.feature_mean) @ self.whitening
+
+    def covariance(self, inputs: np.ndarray, n_tiles: float) -> np.ndarray:
+        """Of the whitened features of ``n_tiles`` tiles, with the emulator's own error, for one sky."""
+        position = self.latent(inputs[None])[0, : len(self.class_scale)] * self.class_scale
+        distances = np.linalg.norm(self.class_centres - position, axis=1)
+        weights = (distances.min() / np.maximum(distances, 1e-12) + 1e-12) ** 6
+        own = min(float(((self.basis(inputs[None]) @ self.leverage) ** 2).sum()), self.max_leverage)
+        return np.tensordot(weights / weights.sum(), self.class_covariances, 1) * (1 / n_tiles + own)
+
+
+@numba.njit(cache=True, fastmath=True)
+def _basis(variables: np.ndarray, n_linear: int, terms: np.ndarray) -> np.ndarray:
+    basis = np.ones((len(variables), 1 + n_linear + len(terms)))
+    tamed = np.ones(variables.shape[1] + 1)
+    for i, row in enumerate(variables):
+        for j, value in enumerate(row):
+            tamed[j] = value if abs(value) < _TAME else math.copysign(_TAME + math.log1p(abs(value) - _TAME), value)
+        basis[i, 1 : 1 + n_linear] = row[:n_linear]
+        for j in range(len(terms)):
+            basis[i, 1 + n_linear + j] = tamed[terms[j, 0]] * tamed[terms[j, 1]] * tamed[terms[j, 2]] * tamed[terms[j, 3]]
+    return basis
+
+
+def fit_emulator(inputs: np.ndarray, n_sums: int, n_valid: np.ndarray, sums: np.ndarray, settings: PooledSettings) -> Emulator:
+    """From each map's ``inputs``, and its tiles' ``n_valid`` (maps, tiles), in whole tiles, and ``sums`` (maps, tiles, n).
+
+    Inputs past the first ``n_sums`` may enter products on their own.
+    """
+    from sklearn.cluster import KMeans
+
+    area = n_valid.sum(axis=1, dtype=float)
+    means = sums.sum(axis=1, dtype=float) / area[:, None]
+    scatter = (sums - (n_valid[..., None] * means[:, None]).astype(np.float32)) / np.sqrt(np.maximum(n_valid, 0.05))[..., None]
+    n_free = np.maximum((n_valid > 0.05).sum(axis=1) - 1, 1)
+
+    def tile_covariance(maps: np.ndarray) -> np.ndarray:
+        parts = (scatter[chunk].reshape(-1, sums.shape[2]).astype(float) for chunk in np.array_split(maps, 1 + len(maps) // 500))
+        covariance = sum(part.T @ part for part in parts) / n_free[maps].sum()
+        return covariance + np.diag(settings.feature_floor * covariance.diagonal() + 1e-14)
+
+    whitening = linalg.inv(linalg.cholesky(tile_covariance(np.arange(len(area)))))
+    targets = (means - means.mean(axis=0)) @ whitening
+    variables, n_linear, strengths = _variables(inputs, n_sums, targets)
+    latent = (inputs - inputs.mean(axis=0)) @ variables
+
+    class_scale = np.sqrt(strengths[:3])
+    n_classes = int(np.clip(len(area) // _MAPS_PER_CLASS, 1, settings.covariance_classes))
+    classes = KMeans(n_classes, n_init=2, random_state=0).fit(latent[:, : len(class_scale)] * class_scale)
+    covariances = []
+    for members in (np.flatnonzero(classes.labels_ == i) for i in range(n_classes)):
+        doubt = 2 * len(whitening) / (2 * len(whitening) + n_free[members].sum())  # few tiles: lean on all classes'
+        covariances.append((1 - doubt) * whitening.T @ tile_covariance(members) @ whitening + doubt * np.eye(len(whitening)))
+    weights = np.sqrt(area / np.array([np.trace(c) / len(c) for c in covariances])[classes.labels_])[:, None]
+
+    candidates = _candidate_terms(n_linear, latent.shape[1])
+    basis = _basis(latent, n_linear, candidates) * weights
+    chosen = _select(basis, targets * weights, 1 + n_linear, settings.term_threshold)
+    orthonormal, triangle = np.linalg.qr(basis[:, chosen])
+    amplitudes, modes = _denoise(orthonormal.T @ (targets * weights))
+    leverage = linalg.inv(triangle)
+    return Emulator(
+        inputs.mean(axis=0),
+        variables,
+        n_linear,
+        candidates[chosen[1 + n_linear :] - 1 - n_linear],
+        leverage @ amplitudes,
+        modes,
+        means.mean(axis=0),
+        whitening,
+        leverage.astype(np.float32),
+        float(np.quantile((orthonormal**2).sum(axis=1) / weights[:, 0] ** 2, 0.995)),
+        classes.cluster_centers_,
+        class_scale,
+        np.array(covariances, np.float32),
+    )
+
+
+def _variables(inputs: np.ndarray, n_sums: int, targets: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
+    """Uncorrelated combinations of the inputs, by their effect on the features; then the lone inputs; and the effects."""
+    scale = np.where(inputs.std(axis=0) > 0, inputs.std(axis=0), np.inf)
+    standard = (inputs - inputs.mean(axis=0)) / scale
+    _, sizes, axes = np.linalg.svd(standard / math.sqrt(len(inputs)), full_matrices=False)
+    kept = sizes > 4e-3 * sizes[0]
+    decorrelate = axes[kept].T / sizes[kept]
+    turn, strengths, _ = np.linalg.svd(np.linalg.lstsq(standard @ decorrelate, targets)[0])
+    return np.hstack([decorrelate @ turn, np.eye(len(scale))[:, n_sums:]]) / scale[:, None], int(kept.sum()), strengths
+
+
+def _candidate_terms(n_linear: int, n_variables: int) -> np.ndarray:
+    def leading(n: int) -> range:
+        return range(min(n, n_linear))
+
+    lone = range(n_linear, n_variables)
+    terms: list[tuple[int, ...]] = list(combinations_with_replacement([*leading(12), *lone], 2))
+    terms += combinations_with_replacement(leading(7), 3)
+    terms += [(*pair, i) for pair, i in product(combinations_with_replacement([*leading(3), n_linear], 2), lone)]
+    terms += combinations_with_replacement(leading(4), 4)
+    return np.array([term + (-1,) * (_ORDER - len(term)) for term in terms], np.int16)
+
+
+def _select(basis: np.ndarray, targets: np.ndarray, n_fixed: int, threshold: float) -> np.ndarray:
+    """Forward selection: take the term that explains most, while it explains more than noise would."""
+    gram, overlap = basis.T @ basis, basis.T @ targets
+    left, n_features = gram.diagonal().copy(), targets.shape[1]
+    factor = np.zeros((len(gram), 0))
+    chosen: list[int] = []
+    while len(chosen) < max(n_fixed, len(basis) // _MAPS_PER_TERM):
+        gains = np.where(left > 1e-7 * gram.diagonal(), (overlap**2).sum(axis=1) / np.maximum(left, 1e-30), 0)
+        best = len(chosen) if len(chosen) < n_fixed else int(gains.argmax())
+        if len(chosen) >= n_fixed and gains[best] < n_features + threshold * math.sqrt(2 * n_features):
+            break
+        column = (gram[:, best] - factor @ factor[best]) / math.sqrt(left[best])
+        overlap -= np.outer(column, overlap[best] / math.sqrt(left[best]))
+        left -= column**2
+        factor = np.column_stack([factor, column])
+        chosen.append(best)
+    return np.array(chosen)
+
+
+def _denoise(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Shrink a matrix with unit noise to a low rank (Gavish and Donoho 2017).
+
+    Without this, noise in the fit looks like information about the faintest bins and makes intervals too narrow.
+    """
+    left, sizes, modes = np.linalg.svd(coefficients, full_matrices=False)
+    n, aspect = max(coefficients.shape), min(coefficients.shape) / max(coefficients.shape)
+    y = sizes / math.sqrt(n)
+    rank = max(int((y > 1.05 * (1 + math.sqrt(aspect))).sum()), 1)
+    shrunk = np.sqrt(np.maximum((y**2 - aspect - 1) ** 2 - 4 * aspect, 0) * n) / y
+    return left[:, :rank] * shrunk[:rank], modes[:rank]

@@ -1,0 +1,136 @@
+"""The pooled network: a CNN whose features are pooled over all tiles of a map before one head infers the counts."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from bayes.prior import CountPrior
+from radiocnn.data.power import N_LARGE_SCALES, tile_power
+from radiocnn.data.store import MapSource
+from radiocnn.data.tiles import TILE, TileSums, cut
+from radiocnn.network.backbone import Backbone, build_backbone, learn_filters
+from radiocnn.network.emulator import Emulator, fit_emulator
+from radiocnn.network.filters import design_filters, half_width
+from radiocnn.network.inputs import Inputs
+from radiocnn.network.posterior import FeatureLikelihood, Fit
+from radiocnn.network.quiet import keras
+from radiocnn.network.settings import PooledSettings
+from radiocnn.network.training import History
+from radiocnn.preparation.prepare import Prepared, Preparer
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.work import digest, pack, resumable_map, unpack_joined
+from radiocnn.simulation.clean import LEFT_BY_CLEAN
+
+MIN_MAPS, MIN_TILES_PER_MAP = 150, 4
+_TILES_PER_PIECE = 400
+
+
+@dataclass(frozen=True, eq=False)
+class PooledNetwork:
+    name: ClassVar[str] = "pooled"
+
+    backbone: Backbone
+    inputs: Inputs
+    emulator: Emulator
+
+    @property
+    def margin(self) -> int:
+        return self.backbone.half_width
+
+    @property
+    def model(self) -> keras.Model:
+        return self.backbone.model
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.backbone.feature_names + ["the power on large scales"] * N_LARGE_SCALES
+
+    def with_weights(self, weights: tuple[np.ndarray, ...]) -> "PooledNetwork":
+        return replace(self, backbone=replace(self.backbone, weights=weights))
+
+    def summarise(self, prepared: Prepared) -> TileSums:
+        return summarise(self.backbone, prepared)
+
+    def fit(self, tiles: TileSums, prior: CountPrior, known: tuple[str, ...], n_draws: int, rng: np.random.Generator) -> Fit:
+        """The posterior before calibration. The nuisances named in ``known`` are held at their nominal values."""
+        return FeatureLikelihood(self.emulator, self.inputs, prior, tiles, known).fit(n_draws, rng)
+
+
+def summarise(backbone: Backbone, prepared: Prepared) -> TileSums:
+    margin = prepared.margin
+    tiles, valid = cut(prepared.peeled, margin), cut(prepared.inner(prepared.valid))
+    used = valid.any(axis=(1, 2))
+    sums = np.zeros((len(tiles), 1 + len(backbone.feature_names)), np.float32)
+    if used.any():
+        sums[used] = backbone.sums(tiles[used], valid[used])
+    n_columns = prepared.inner(prepared.valid).shape[1] // TILE
+    power, spectrum = tile_power(tiles[:, margin:-margin, margin:-margin], valid, n_columns)
+    level = np.full(len(tiles), float(prepared.level.flat[0]))
+    if prepared.level.size > 1:
+        level = np.where(valid, cut(prepared.inner(prepared.level)), 0).sum(axis=(1, 2)) / np.maximum(sums[:, 0], 1)
+    return TileSums(sums[:, 0], np.hstack([sums[:, 1:], power]), level, spectrum)
+
+
+def train_pooled(
+    data: MapSource, settings: PooledSettings, seed: int, work: Path, parent: PooledNetwork | None = None
+) -> tuple[PooledNetwork, History]:
+    """Learn the filters on a few thousand tiles, then stream every map through them and fit the head.
+
+    With a ``parent``, the learned filters start from its own; with no epochs, they stay so.
+    """
+    simulator = data.recipe.simulator
+    if data.count("train") < MIN_MAPS or data.recipe.tiles_per_map("train") < MIN_TILES_PER_MAP:
+        raise Refusal(
+            f"{data.recipe.name} has {data.count('train')} training maps of {simulator.pixels} pixels, and the pooled "
+            f"network needs {MIN_MAPS} or more of at least 256; set maps.train and maps.pixels, or use --network paper."
+        )
+    preparer = Preparer(simulator.survey, simulator.bins, half_width(simulator.survey))
+    inputs = Inputs.of(simulator, LEFT_BY_CLEAN * preparer.peel_ujy)
+    backbone, history = _backbone(data, preparer, inputs.limit_ujy, settings, seed, work, parent)
+    table = _streamed(partial(_features, data, preparer, backbone, inputs), data, data.count("train"), work / digest(backbone), "Simulating")
+    emulator = fit_emulator(table["inputs"], inputs.n_sums, table["n_valid"] / TILE**2, table["sums"] / TILE**2, settings)
+    return PooledNetwork(backbone, inputs, emulator), history
+
+
+def _backbone(
+    data: MapSource, preparer: Preparer, limit_ujy: float, settings: PooledSettings, seed: int, work: Path, parent: PooledNetwork | None
+) -> tuple[Backbone, History]:
+    keras.utils.set_random_seed(seed % 2**32)
+    n_learned = parent.backbone.n_learned if parent else settings.learned_filters
+    learned = parent.backbone.weights[1:] if parent else build_backbone(preparer.margin, n_learned).get_weights()[1:]
+    backbone = Backbone(preparer.margin, n_learned, (design_filters(preparer.survey, limit_ujy), *learned))
+    if not (n_learned and settings.epochs):
+        return backbone, {}
+    n_maps = min(-(-settings.filter_tiles // data.recipe.tiles_per_map("train")), data.count("train"))
+    sample = _streamed(partial(_tiles, data, preparer), data, n_maps, work / "tiles", "Simulating tiles for the filters")
+    checkpoint = work / f"{digest(backbone, n_maps, settings.epochs, settings.learning_rate, seed)}.npz"
+    return learn_filters(backbone, sample["tiles"], sample["valid"], sample["labels"], settings, seed, checkpoint)
+
+
+def _streamed(function: "partial[bytes]", data: MapSource, n_maps: int, folder: Path, step: str) -> dict[str, np.ndarray]:
+    size = max(1, _TILES_PER_PIECE // data.recipe.tiles_per_map("train"))
+    pieces = [range(start, min(start + size, n_maps)) for start in range(0, n_maps, size)]
+    return unpack_joined(resumable_map(function, pieces, folder, step))
+
+
+def _tiles(data: MapSource, preparer: Preparer, maps: range) -> bytes:
+    rows = []
+    for made in (data.get("train", k) for k in maps):
+        prepared = preparer.simulated(made.restored, made.residual, made.truth.level)
+        rows.append((cut(prepared.peeled, prepared.margin), cut(prepared.inner(prepared.valid)), made.labels))
+    return pack(dict(zip(("tiles", "valid", "labels"), map(np.concatenate, zip(*rows, strict=True)), strict=True)))
+
+
+def _features(data: MapSource, preparer: Preparer, backbone: Backbone, inputs: Inputs, maps: range) -> bytes:
+    rows = []
+    for made in (data.get("train", k) for k in maps):
+        truth = made.truth
+        tiles = summarise(backbone, preparer.simulated(made.restored, made.residual, truth.level))
+        if tiles.n_tiles > 1:
+            rows.append((inputs.of_map(truth.curve, truth.nuisance_z, truth.level), tiles.n_valid, tiles.sums))
+    if not rows:
+        raise Refusal(f"The maps of {data.recipe.name} are masked almost whole, as too bright; raise sky.bins_ujy.")
+    return pack(dict(zip(("inputs", "n_valid", "sums"), map(np.array, zip(*rows, strict=True)), strict=True)))

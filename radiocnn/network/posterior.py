@@ -1,0 +1,118 @@
+"""From a map's pooled features to the joint posterior of its counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from bayes.curve import CountCurve
+from bayes.least_squares import best_fit, finite_differences, randomised_draws
+from bayes.prior import CountPrior
+from radiocnn.data.tiles import TileSums
+from radiocnn.network.emulator import Emulator
+from radiocnn.network.inputs import Inputs
+from radiocnn.preparation.levels import zone_edges
+
+_MAX_ZONES, _TILES_PER_ZONE = 5, 4
+_CHUNK = 250
+_ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Draws of the count curve and of the nuisances' standard normal variables, and how well the best one fits.
+
+    ``misfit`` is chi-squared with ``n_features`` degrees of freedom. ``pulls`` is each feature's observed minus
+    predicted value over its error, in the zone where that is largest.
+    """
+
+    curves: CountCurve
+    nuisance_z: np.ndarray
+    best_nuisance_z: np.ndarray
+    best_count_z: np.ndarray
+    misfit: float
+    n_features: int
+    pulls: np.ndarray
+
+
+class FeatureLikelihood:
+    """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise."""
+
+    def __init__(self, emulator: Emulator, inputs: Inputs, prior: CountPrior, tiles: TileSums, known: tuple[str, ...]) -> None:
+        self._emulator, self._inputs, self._prior = emulator, inputs, prior
+        tiles = tiles[tiles.n_valid > 0]
+        most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
+        zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
+        self._zones = [tiles[zone_of == zone] for zone in np.unique(zone_of)]
+        self._observed = [emulator.whitened(zone.means) for zone in self._zones]
+        self._weights = [_mean_weights(inputs, prior.centre.ln_s, zone) for zone in self._zones]
+        names = inputs.nuisances.names
+        self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
+        self._noise = names.index("noise") if "noise" in names and len(self._zones) > 1 else None
+        self._n_counts = len(prior.names)
+        self.n_parameters = self._n_counts + len(self._free) + (len(self._zones) if self._noise is not None else 0)
+
+    def nuisance_z(self, z: np.ndarray) -> np.ndarray:
+        values = np.zeros((len(z), len(self._inputs.nuisances.names)))
+        values[:, self._free] = z[:, self._n_counts : self._n_counts + len(self._free)]
+        return values
+
+    def _zone_inputs(self, z: np.ndarray) -> list[np.ndarray]:
+        counts = np.exp(self._prior.curves(z[:, : self._n_counts]).ln_n)
+        nuisances = self._inputs.nuisances.effects(self.nuisance_z(z))
+        inputs = [np.hstack([counts @ weights, nuisances]) for weights in self._weights]
+        if self._noise is not None:
+            for zone, values in enumerate(inputs):
+                values[:, self._weights[0].shape[1] + self._noise] += _ZONE_NOISE * z[:, zone - len(inputs)]
+        return inputs
+
+    def fix_covariance(self, z: np.ndarray) -> None:
+        """Take the covariance at ``z``, and reduce each zone's features to the few that any sky can move."""
+        emulator = self._emulator
+        self._reduced, self._unexplained, self._covariances = [], 0.0, []
+        for zone, observed, inputs in zip(self._zones, self._observed, self._zone_inputs(z[None]), strict=True):
+            self._covariances.append(emulator.covariance(inputs[0], zone.n_tiles))
+            factor = linalg.cholesky(self._covariances[-1], lower=True)
+            span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
+            data = linalg.solve_triangular(factor, observed, lower=True)
+            self._reduced.append((emulator.amplitudes @ triangle.T, data @ span))
+            self._unexplained += float(data @ data - (data @ span) @ (data @ span))
+
+    def residuals(self, z: np.ndarray) -> np.ndarray:
+        pairs = zip(self._zone_inputs(z), self._reduced, strict=True)
+        return np.hstack([self._emulator.basis(inputs) @ amplitudes - data for inputs, (amplitudes, data) in pairs])
+
+    def fit(self, n_draws: int, rng: np.random.Generator) -> Fit:
+        jacobian = finite_differences(self.residuals)
+        z = np.zeros(self.n_parameters)
+        for _ in range(3):
+            self.fix_covariance(z)
+            best = best_fit(self.residuals, jacobian, z[None])
+            z = best.z
+        sizes = np.diff(np.r_[0:n_draws:_CHUNK, n_draws])
+        draws = np.vstack([z[None][:0], *(randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes)])
+        return Fit(
+            self._prior.curves(draws[:, : self._n_counts]),
+            self.nuisance_z(draws),
+            self.nuisance_z(z[None])[0],
+            z[: self._n_counts],
+            best.misfit + self._unexplained,
+            sum(map(len, self._observed)),
+            self._pulls(z),
+        )
+
+    def _pulls(self, z: np.ndarray) -> np.ndarray:
+        emulator = self._emulator
+        colour = linalg.inv(emulator.whitening)
+        pulls = [
+            (observed - emulator.basis(inputs)[0] @ emulator.amplitudes @ emulator.modes) @ colour
+            / np.sqrt((colour.T @ covariance @ colour).diagonal())
+            for observed, inputs, covariance in zip(self._observed, self._zone_inputs(z[None]), self._covariances, strict=True)
+        ]
+        return np.take_along_axis(np.array(pulls), np.abs(pulls).argmax(axis=0)[None], 0)[0]
+
+
+def _mean_weights(inputs: Inputs, ln_s: np.ndarray, zone: TileSums) -> np.ndarray:
+    """The input weights, averaged over the zone's noise levels."""
+    levels = np.quantile(zone.level, [0.1, 0.3, 0.5, 0.7, 0.9], weights=zone.n_valid, method="inverted_cdf")
+    return np.mean([inputs.weights(ln_s, float(level)) for level in levels], axis=0)
