@@ -13,7 +13,7 @@ import numpy as np
 from bayes.curve import CountCurve
 from bayes.deflection import Deflection
 from bayes.histogram import Histogram
-from bayes.pofd import PofD
+from bayes.total import PofD
 from bayes.prior import CountModel
 from bayes.quadrature import ORDER, FluxGrid
 from bayes.response import Response

@@ -83,8 +83,8 @@ class NuisanceSection(Section):
 
 
 class MapsSection(Section):
-    pixels: Annotated[int, Field(gt=0, multiple_of=128)] = 2560
-    test_pixels: Annotated[int, Field(gt=0, multiple_of=128)] | None = None
+    pixels: Annotated[int, Field(ge=128, multiple_of=2)] = 2560
+    test_pixels: Annotated[int, Field(ge=128, multiple_of=2)] | None = None
     train: Count = 63
     validation: Count = 2
     calibration: Count = 0

@@ -34,6 +34,14 @@ class TileSums:
         """Some of the tiles. The spectrum stays that of all."""
         return TileSums(self.n_valid[tiles], self.sums[tiles], self.level[tiles], self.spectrum)
 
+    def condensed(self) -> "TileSums":
+        """With tiles of the same noise, to 1%, added together."""
+        used = self[self.n_valid > 0]
+        groups = np.unique(np.rint(100 * np.log(used.level)), return_inverse=True)[1]
+        members = np.equal.outer(np.arange(groups.max() + 1), groups).astype(float)
+        n_valid = members @ used.n_valid
+        return TileSums(n_valid, members @ used.sums, members @ (used.level * used.n_valid) / n_valid, self.spectrum)
+
     @property
     def n_tiles(self) -> float:
         """The valid area, in whole tiles."""
@@ -71,6 +79,7 @@ def _count(x: np.ndarray, y: np.ndarray, flux: np.ndarray, n: int, edges: np.nda
             continue
         if not edges[flux_bin] <= flux[i] < edges[flux_bin + 1]:  # fluxes mostly come in order
             flux_bin = np.searchsorted(edges, flux[i], side="right") - 1
-        row, column = min(int((y[i] + 0.5) / TILE), n - 1), min(int((x[i] + 0.5) / TILE), n - 1)
-        counts[row * n + column, flux_bin] += 1
+        row, column = int((y[i] + 0.5) / TILE), int((x[i] + 0.5) / TILE)
+        if row < n and column < n:
+            counts[row * n + column, flux_bin] += 1
     return counts

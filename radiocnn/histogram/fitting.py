@@ -9,7 +9,7 @@ import numpy as np
 from bayes.least_squares import BestFit, best_fit, finite_differences
 from bayes.models import PowerLaw
 from bayes.nested import Posterior, sample
-from bayes.pofd import PofD
+from bayes.total import PofD
 from bayes.prior import draw_curves
 from bayes.stacking import Stack
 from radiocnn.histogram.settings import FitSettings

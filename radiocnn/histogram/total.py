@@ -11,7 +11,7 @@ from bayes.curve import CountCurve
 from bayes.deflection import MAX_FREQUENCIES
 from bayes.histogram import multinomial_covariance
 from bayes.least_squares import BestFit
-from bayes.pofd import ClusteredPower, PofD, Zone
+from bayes.total import ClusteredPower, PofD, Zone
 from radiocnn.histogram.beams import Beams, clustering_in_beam, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import FineHistograms, centre_and_width, coarse_histogram
 from radiocnn.histogram.clustering import clustered_variance

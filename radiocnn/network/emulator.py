@@ -51,6 +51,10 @@ class Emulator:
     def whitened(self, features: np.ndarray) -> np.ndarray:
         return (features - self.feature_mean) @ self.whitening
 
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        """The mean features of one sky, in their own units."""
+        return self.feature_mean + linalg.solve(self.whitening.T, self.basis(inputs[None])[0] @ self.amplitudes @ self.modes)
+
     def covariance(self, inputs: np.ndarray, n_tiles: float) -> np.ndarray:
         """Of the whitened features of ``n_tiles`` tiles, with the emulator's own error, for one sky."""
         position = self.latent(inputs[None])[0, : len(self.class_scale)] * self.class_scale

@@ -79,7 +79,7 @@ class PaperNetwork:
 
 
 def train_paper(
-    data: MapSource, settings: PaperSettings, seed: int, work: Path, parent: PaperNetwork | None = None
+    data: MapSource, settings: PaperSettings, seed: int, work: Path, checkpoint: Path, parent: PaperNetwork | None = None
 ) -> tuple[PaperNetwork, History]:
     """Fit the counts in each tile by mean squared error, streaming shuffled tiles from disk."""
     keras.utils.set_random_seed(seed % 2**32)
@@ -98,7 +98,7 @@ def train_paper(
         settings.epochs,
         settings.patience,
         seed,
-        work / "paper.npz",
+        checkpoint,
         "Training",
     )
     return PaperNetwork(filters, settings.kernel_size, tuple(model.get_weights())), history

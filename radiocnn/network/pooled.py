@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from bayes.curve import CountCurve
 from bayes.prior import CountPrior
 from radiocnn.data.power import N_LARGE_SCALES, tile_power
 from radiocnn.data.store import MapSource
@@ -24,7 +25,6 @@ from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import digest, pack, resumable_map, unpack_joined
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 
-MIN_MAPS, MIN_TILES_PER_MAP = 150, 4
 _TILES_PER_PIECE = 400
 
 
@@ -54,6 +54,10 @@ class PooledNetwork:
     def summarise(self, prepared: Prepared) -> TileSums:
         return summarise(self.backbone, prepared)
 
+    def mean_features(self, curve: CountCurve) -> np.ndarray:
+        """For a sky at the survey's own noise, with every nuisance at its median."""
+        return self.emulator.features(self.inputs.of_map(curve, np.zeros(len(self.inputs.nuisances.names)), 1.0))
+
     def fit(self, tiles: TileSums, prior: CountPrior, known: tuple[str, ...], n_draws: int, rng: np.random.Generator) -> Fit:
         """The posterior before calibration. The nuisances named in ``known`` are held at their nominal values."""
         return FeatureLikelihood(self.emulator, self.inputs, prior, tiles, known).fit(n_draws, rng)
@@ -82,11 +86,6 @@ def train_pooled(
     With a ``parent``, the learned filters start from its own; with no epochs, they stay so.
     """
     simulator = data.recipe.simulator
-    if data.count("train") < MIN_MAPS or data.recipe.tiles_per_map("train") < MIN_TILES_PER_MAP:
-        raise Refusal(
-            f"{data.recipe.name} has {data.count('train')} training maps of {simulator.pixels} pixels, and the pooled "
-            f"network needs {MIN_MAPS} or more of at least 256; set maps.train and maps.pixels, or use --network paper."
-        )
     preparer = Preparer(simulator.survey, simulator.bins, half_width(simulator.survey))
     inputs = Inputs.of(simulator, LEFT_BY_CLEAN * preparer.peel_ujy)
     backbone, history = _backbone(data, preparer, inputs.limit_ujy, settings, seed, work, parent)

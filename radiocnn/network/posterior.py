@@ -102,12 +102,10 @@ class FeatureLikelihood:
         )
 
     def _pulls(self, z: np.ndarray) -> np.ndarray:
-        emulator = self._emulator
-        colour = linalg.inv(emulator.whitening)
+        colour = linalg.inv(self._emulator.whitening)
         pulls = [
-            (observed - emulator.basis(inputs)[0] @ emulator.amplitudes @ emulator.modes) @ colour
-            / np.sqrt((colour.T @ covariance @ colour).diagonal())
-            for observed, inputs, covariance in zip(self._observed, self._zone_inputs(z[None]), self._covariances, strict=True)
+            (zone.means - self._emulator.features(inputs[0])) / np.sqrt((colour.T @ covariance @ colour).diagonal())
+            for zone, inputs, covariance in zip(self._zones, self._zone_inputs(z[None]), self._covariances, strict=True)
         ]
         return np.take_along_axis(np.array(pulls), np.abs(pulls).argmax(axis=0)[None], 0)[0]
 

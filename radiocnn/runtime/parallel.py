@@ -16,22 +16,27 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CONNECT_SECONDS = 20
-_ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+_ONE_THREAD = dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"], "1")
+# Dask would have workers hand freed arrays back to the system at once, and then fault them in again for each map.
+_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": 2**30, "MALLOC_MMAP_THRESHOLD_": 2**28, "PYTHONHASHSEED": 1}
 _connect: ContextVar[Callable[[], Any] | None] = ContextVar("cluster", default=None)
 
 
 @contextmanager
-def cluster(workers: int = 1, scheduler: str | None = None) -> Iterator[None]:
+def cluster(workers: int | None = None, scheduler: str | None = None) -> Iterator[None]:
     """Inside this block, simulation, calibration and many-map inference run on Dask.
 
     ``scheduler`` is the address of a running dask.distributed scheduler. Without one, ``workers`` local processes
-    start when work first needs them; one worker means this process. Results do not depend on the choice.
+    start when work first needs them; one worker means this process. With neither, an enclosing block's choice stands.
+    Results do not depend on the choice.
     """
-    if workers < 1:
+    if workers is not None and workers < 1:
         raise Refusal(f"--workers must be at least 1, not {workers}.")
     with ExitStack() as stack:
-        alone = scheduler is None and workers == 1
-        token = _connect.set(None if alone else cache(partial(_client, workers, scheduler, stack)))
+        connect = _connect.get() if workers is None else None
+        if scheduler or (workers or 1) > 1:
+            connect = cache(partial(_client, workers or 1, scheduler, stack))
+        token = _connect.set(connect)
         try:
             yield
         finally:
@@ -39,9 +44,11 @@ def cluster(workers: int = 1, scheduler: str | None = None) -> Iterator[None]:
 
 
 def _client(workers: int, scheduler: str | None, stack: ExitStack) -> Any:
+    import dask
     from distributed import Client, LocalCluster
 
     if scheduler is None:
+        stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ": _KEEP_MEMORY}))
         local = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -75,12 +75,13 @@ def work_folder(*key: Any) -> Iterator[Path]:
         shutil.rmtree(folder)
 
 
-def resumable_map(function: Callable[[T], bytes], items: Sequence[T], folder: Path, step: str) -> list[Path]:
+def resumable_map(function: Callable[[T], bytes], items: Sequence[T], folder: Path, step: str, keys: Sequence[Any] | None = None) -> list[Path]:
     """Files holding ``function(item)`` for each item; those that an earlier run finished are kept.
 
-    Workers return bytes and this process writes them, so a cluster needs no shared disk.
+    Workers return bytes and this process writes them, so a cluster needs no shared disk. A piece is known by its item,
+    or by its entry in ``keys``.
     """
-    paths = [folder / f"{digest(step, item)}.piece" for item in items]
+    paths = [folder / f"{digest(step, item)}.piece" for item in (keys or items)]
     missing = [(item, path) for item, path in zip(items, paths, strict=True) if not path.exists()]
     results = tracked(parallel_map(function, [item for item, _ in missing]), step, len(missing))
     for (_, path), content in zip(missing, results, strict=True):

@@ -109,6 +109,8 @@ class Counts:
         """The same sources at another frequency: the bins move and the counts in them stay."""
         scale = (frequency_hz / self.meta["frequency_hz"]) ** spectral_index
         moved = replace(self, bins=FluxBins(self.bins.s_lo_ujy * scale, self.bins.s_hi_ujy * scale))
+        if detected := self.diagnostics.get("detected"):
+            moved = moved.showing(detected=detected | {"edges_ujy": detected["edges_ujy"] * scale})
         observed_hz = self.meta.get("observed_frequency_hz", self.meta["frequency_hz"])
         return moved.noting(frequency_hz=frequency_hz, observed_frequency_hz=observed_hz, spectral_index=spectral_index)
 
@@ -151,11 +153,15 @@ class Counts:
 
     def __str__(self) -> str:
         lines = [f"{'flux (uJy)':>19} {'n (/deg2)':>10} {'68% interval':>20} {'95% interval':>20} {'constraint':>10}"]
-        for row in self.table:
+        truth = self.meta.get("truth")
+        lines[0] += f" {'truth':>10}" * bool(truth)
+        for i, row in enumerate(self.table):
             flags = ", ".join(name.replace("_", " ") for name in ("upper_limit", "mostly_prior") if row[name])
             lines.append(
-                f"{row['s_lo']:8.3g} - {row['s_hi']:8.4g} {row['n']:10.5g} {row['n_lo68']:9.5g} -{row['n_hi68']:9.5g} "
-                f"{row['n_lo95']:9.5g} -{row['n_hi95']:9.5g} {row['constraint']:10.2f}  {flags}".rstrip()
+                f"{row['s_lo']:8.3g} - {row['s_hi']:8.4g} {row['n']:10.0f} {row['n_lo68']:9.0f} -{row['n_hi68']:9.0f} "
+                f"{row['n_lo95']:9.0f} -{row['n_hi95']:9.0f} {row['constraint']:10.2f}"
+                + (f" {truth[i]:10.0f}" if truth else "")
+                + f"  {flags}".rstrip()
             )
         return "\n".join(lines)
 

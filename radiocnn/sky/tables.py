@@ -84,8 +84,11 @@ def with_flux_units(stems: Sequence[str]) -> list[str]:
     return [stem + suffix for stem in stems for suffix in ("", "Jy", "mJy", "uJy")]
 
 
-def read_columns(source: str | Path | Table, kind: str, expected: Sequence[str]) -> Columns:
-    """Read a table. In text, the header is the last line before the data that names an ``expected`` column."""
+def read_columns(source: str | Path | Table, kind: str, expected: Sequence[str], numeric: bool = True) -> Columns:
+    """Read a table. In text, the header is the last line before the data that names an ``expected`` column.
+
+    In a ``numeric`` table, a row without numbers under the header holds the units.
+    """
     if isinstance(source, Table):
         return _from_table(source, f"The {kind}")
     with reading(source, kind), warnings.catch_warnings():
@@ -96,7 +99,7 @@ def read_columns(source: str | Path | Table, kind: str, expected: Sequence[str])
             if known in formats:
                 options = {"use_names_over_ids": True} if known == "votable" else {}
                 return _from_table(Table.read(source, format=known, **options), str(source))
-        return _from_text(Path(source).read_text("utf-8-sig", errors="replace"), str(source), expected)
+        return _from_text(Path(source).read_text("utf-8-sig", errors="replace"), str(source), expected, numeric)
 
 
 def _from_table(table: Table, name: str) -> Columns:
@@ -107,7 +110,7 @@ def _from_table(table: Table, name: str) -> Columns:
     return Columns(name, frame, {title: str(table[title].unit or "") for title in table.colnames})
 
 
-def _from_text(text: str, name: str, expected: Sequence[str]) -> Columns:
+def _from_text(text: str, name: str, expected: Sequence[str], numeric: bool) -> Columns:
     lines = text.splitlines()
     wanted = {_key(title) for title in expected}
     header = None
@@ -118,7 +121,7 @@ def _from_text(text: str, name: str, expected: Sequence[str]) -> Columns:
         titles = [title.strip("\"' ") for title in re.split(re.escape(separator) if len(separator) == 1 else separator, line.strip(" "))]
         if wanted & {_key(_split_unit(title)[0]) for title in titles}:
             header = number, separator, titles
-        elif header and _holds_data(lines[number]):
+        elif header and (_holds_data(lines[number]) or not numeric):
             break
     if header is None:
         raise Refusal(f"{name} has no header line with a column named like {' or '.join(expected[:3])}; add one.")
@@ -127,7 +130,7 @@ def _from_text(text: str, name: str, expected: Sequence[str]) -> Columns:
     rows = {n + 1: line for n, line in enumerate(lines[start + 1 :], start + 1) if line.strip(",;|\t\"' ")}
     rows = {n: line for n, line in rows.items() if line.strip() != repeated}
     units = [_split_unit(title)[1] for title in titles]
-    if (first := next(iter(rows), None)) and not _holds_data(rows[first].lstrip("#")):
+    if numeric and (first := next(iter(rows), None)) and not _holds_data(rows[first].lstrip("#")):
         units = _units_row(lines[start], rows.pop(first), separator, titles)
     rows = {n: line for n, line in rows.items() if not line.lstrip().startswith("#")}
     titles = [_split_unit(title)[0] for title in titles]

@@ -1,0 +1,49 @@
+"""A model's folder: versioned JSON, ``.npz`` and ``.weights.h5``. It holds no code, and loads without MLflow."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from radiocnn.model.model import Model
+from radiocnn.runtime.output import whole
+from radiocnn.runtime.records import Arrays, from_record, to_record
+from radiocnn.runtime.refusal import Refusal, reading
+from radiocnn.runtime.work import unpack
+
+FORMAT_VERSION = 1
+_DESCRIPTION, _ARRAYS, _WEIGHTS = "model.json", "arrays.npz", "network.weights.h5"
+_HARMLESS = (".html", ".pdf", ".md", ".txt", ".toml", ".ecsv")
+
+
+def write_model(model: Model, folder: Path) -> None:
+    """Into an existing folder."""
+    arrays: Arrays = {}
+    bare = replace(model, network=model.network.with_weights(()), label="")
+    record = {"format_version": FORMAT_VERSION, "model": to_record(bare, arrays, "model")}
+    (folder / _DESCRIPTION).write_text(json.dumps(record, indent=1))
+    np.savez_compressed(folder / _ARRAYS, allow_pickle=False, **arrays)
+    model.network.model.save_weights(folder / _WEIGHTS)
+
+
+def save_model(model: Model, path: str | Path, overwrite: bool = False) -> None:
+    with whole(path, overwrite) as draft:
+        draft.mkdir()
+        write_model(model, draft)
+
+
+def read_model(folder: str | Path, label: str | None = None) -> Model:
+    folder = Path(folder)
+    with reading(folder, "radiocnn model"):
+        for entry in sorted(folder.iterdir()):
+            expected = entry.name in (_DESCRIPTION, _ARRAYS, _WEIGHTS) or entry.suffix in _HARMLESS
+            if not (expected or entry.name.startswith(".")):
+                raise Refusal(f"{folder} holds {entry.name}, which is no part of a model and may carry code; remove it.")
+        record = json.loads((folder / _DESCRIPTION).read_text("utf-8-sig"))
+        if record["format_version"] > FORMAT_VERSION:
+            raise Refusal(f"{folder} was written by a newer radiocnn; upgrade to read it.")
+        model: Model = from_record(Model, record["model"], unpack(folder / _ARRAYS))
+        network = model.network.model
+        network.load_weights(folder / _WEIGHTS)
+        return replace(model, network=model.network.with_weights(tuple(network.get_weights())), label=label or str(folder))

@@ -1,0 +1,1 @@
+"""Runs and the model registry. Only this package imports MLflow."""

@@ -1,0 +1,55 @@
+"""A self-contained HTML page. Everything that goes into it is escaped."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+COLOURS = ("#0b5cad", "#c8501e", "#1a8660", "#8a4fb0", "#a88400", "#555555")
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("radiocnn.report"), autoescape=True, trim_blocks=True)
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, a paragraph, then a figure and a table if there are any. The table's first row is its header."""
+
+    title: str
+    text: str = ""
+    figure: Figure | None = None
+    table: Sequence[Sequence[Any]] = ()
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def picture(self) -> str:
+        assert self.figure is not None
+        buffer = io.BytesIO()
+        self.figure.savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+        return base64.b64encode(buffer.getvalue()).decode()
+
+
+def panels(n_rows: int = 1, n_columns: int = 1, height: float = 4.2, width: float = 9.0, **options: Any) -> tuple[Figure, Any]:
+    """A figure and its axes, flattened. It needs no display and touches no global state."""
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(n_rows, n_columns, squeeze=False, **options).ravel()
+
+
+def plain(text: str) -> str:
+    """Users' text for a figure, where a dollar would start mathematics and a leading underscore hide a label."""
+    return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def number(value: float) -> str:
+    """Four significant figures, without an exponent from 0.001 to a billion."""
+    rounded = float(f"{value:.4g}")
+    return f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e9 else f"{rounded:g}"
+
+
+def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
+    page = _TEMPLATES.get_template("page.html").render(title=title, sections=sections, release=version("radiocnn"))
+    path.write_text(page, "utf-8", errors="replace")

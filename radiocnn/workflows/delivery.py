@@ -1,0 +1,68 @@
+"""The last step of every counting command."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from radiocnn.preparation.field import MapOptions
+from radiocnn.runtime.output import require_free, whole
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.sky.counts import Counts
+from radiocnn.sky.units import Amount, value_in
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The options that every counting command takes, besides those of ``MapOptions``.
+
+    ``to_frequency`` reports the counts at another frequency. ``flux_scale_error`` is a fraction.
+    """
+
+    out: str | Path | None = None
+    overwrite: bool = False
+    seed: int = 0
+    to_frequency: Amount | None = None
+    flux_scale_error: float = 0.05
+    spectral_index: float = MapOptions.spectral_index
+
+    def __post_init__(self) -> None:
+        require_free(self.out, self.overwrite)
+        require_seed(self.seed)
+        if self.to_frequency is not None:
+            value_in(self.to_frequency, "Hz", "--to-frequency")
+        if not (0 <= self.flux_scale_error < 1 and abs(self.spectral_index) < 5):
+            raise Refusal("--flux-scale-error must be a fraction from 0 to 1, and --spectral-index lie between -5 and 5.")
+
+    @property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def deliver(self, counts: Counts, extras: Callable[[Path], None] | None = None) -> Counts:
+        """Write the result if there is an ``out``. ``extras`` may add files to the folder before it appears."""
+        counts = counts.noting(seed=self.seed, flux_scale_error=self.flux_scale_error, spectral_index=self.spectral_index)
+        if self.to_frequency is not None:
+            counts = counts.at_frequency(value_in(self.to_frequency, "Hz", "--to-frequency"), self.spectral_index)
+        if self.out is not None:
+            from radiocnn.report.results import write_result
+
+            with whole(self.out, self.overwrite) as draft:
+                draft.mkdir()
+                write_result(counts, draft)
+                if extras:
+                    extras(draft)
+        return counts
+
+
+def require_seed(seed: int | None) -> None:
+    if seed is not None and not 0 <= seed < 2**63:
+        raise Refusal(f"--seed must be a whole number from 0 up, not {seed}.")
+
+
+def split_options(out: str | Path | None, options: dict[str, Any]) -> tuple[MapOptions, Delivery]:
+    """Sort a command's keyword arguments. An unknown one is a ``TypeError``, as usual."""
+    names = {field.name for field in fields(Delivery)}
+    of_map = {name: value for name, value in options.items() if name not in names or name == "spectral_index"}
+    return MapOptions(**of_map), Delivery(out, **{name: value for name, value in options.items() if name in names})

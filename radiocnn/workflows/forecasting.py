@@ -1,0 +1,53 @@
+"""``radiocnn forecast``."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from radiocnn.data.recipe import Recipe, load_recipe, preset_names
+from radiocnn.data.store import recipe_digest
+from radiocnn.runtime.parallel import cluster
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.work import work_folder
+from radiocnn.sky.counts import Counts
+from radiocnn.sky.units import Amount, value_in
+from radiocnn.workflows.delivery import Delivery
+from radiocnn.workflows.keeping import load_model, shipped_names
+from radiocnn.workflows.measuring import train_head
+
+if TYPE_CHECKING:
+    from radiocnn.model.model import Model
+
+_TRAINING_MAPS = 2000
+
+
+def forecast(
+    survey: "Model | Recipe | str | Path",
+    area: Amount | float,
+    *,
+    out: str | Path | None = None,
+    training_maps: int = _TRAINING_MAPS,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> Counts:
+    """The posterior that ``area`` (deg2 if it has no unit) of a planned survey would give for the prior's central sky.
+
+    ``survey`` is a pooled model, or a recipe or preset, for which a small one is first trained.
+    """
+    delivery = Delivery(out, **options)
+    has_unit = not str(area).replace(".", "").replace("e", "").lstrip("+-").isdigit()
+    area_deg2 = value_in(area if has_unit else f"{area} deg2", "deg2", "--area")  # type: ignore[arg-type]
+    if not 1e-4 <= area_deg2 <= 41253:
+        raise Refusal(f"--area must lie between 0.0001 deg2 and the whole sky, not {area}.")
+    is_recipe = isinstance(survey, Recipe | dict) or str(survey).endswith(".toml") or survey in set(preset_names()) - set(shipped_names())
+    if is_recipe:
+        recipe = load_recipe(survey)  # type: ignore[arg-type]
+        small = replace(recipe.resized(pixels=512, train=training_maps), test_pixels=None)
+        with cluster(workers, scheduler), work_folder("forecast", recipe_digest(small)) as work:
+            model = train_head(small, "pooled", True, delivery.seed, work)[0].named(f"trained for {Path(recipe.name).name}")
+    else:
+        model = load_model(survey)  # type: ignore[arg-type]
+    from radiocnn.model.prediction import expected_counts
+
+    return delivery.deliver(expected_counts(model, area_deg2, delivery.rng))

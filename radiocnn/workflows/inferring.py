@@ -1,0 +1,145 @@
+"""``radiocnn infer``: counts from a trained model, for one map or many."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from astropy.table import Table
+
+from radiocnn.data.tiles import TileSums
+from radiocnn.preparation.field import MapOptions, open_field
+from radiocnn.runtime.parallel import cluster
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.work import pack, resumable_map, unpack, work_folder
+from radiocnn.sky.bins import N_BINS
+from radiocnn.sky.counts import FORMAT_VERSION, Counts
+from radiocnn.sky.mapfile import MapLike
+from radiocnn.sky.radiomap import RadioMap
+from radiocnn.sky.tables import read_columns
+from radiocnn.workflows.delivery import Delivery, split_options
+from radiocnn.workflows.keeping import load_model
+
+if TYPE_CHECKING:
+    from radiocnn.model.model import Model
+
+_PER_FIELD = ("residual", "rms_map", "weight_map", "mask", "frequency_map")
+_FIELD_DRAWS = 400
+Job = tuple[MapLike, MapOptions, tuple[Any, ...]]
+
+
+def infer(
+    maps: MapLike | Sequence[MapLike] = (),
+    model: "Model | str | Path" = "",
+    *,
+    out: str | Path | None = None,
+    field_list: str | Path | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> Counts:
+    """Counts from a model, which may be registered, shipped or a folder. ``options`` are ``MapOptions`` and ``Delivery``.
+
+    For several maps, ``residual`` and the other files are lists in the same order, or columns of the table
+    ``field_list``. The result then combines them, and ``diagnostics["fields"]["table"]`` has a row for each. A field
+    that is refused is named there and left out.
+    """
+    maps = [maps] if isinstance(maps, RadioMap | str | Path) else list(maps)
+    if field_list is not None:
+        if maps:
+            raise Refusal("The maps are given twice; give either their names or --field-list.")
+        maps, listed = _read_field_list(field_list)
+        options |= listed
+    if not maps:
+        raise Refusal("There is no map to count; give one or more, or --field-list.")
+    per_field = {name: _one_each(options.pop(name), name, len(maps)) for name in _PER_FIELD if options.get(name) is not None}
+    shared, delivery = split_options(out, options)
+    each = [replace(shared, **{name: files[i] for name, files in per_field.items()}) for i in range(len(maps))]
+    if len(maps) > 1 or field_list is not None:
+        with cluster(workers, scheduler):
+            return _infer_many(load_model(model), list(zip(maps, each, strict=True)), delivery)
+    field = open_field(maps[0], each[0])
+    loaded = load_model(model)
+    from radiocnn.model.prediction import observe, predict
+
+    return delivery.deliver(predict(loaded, observe(loaded, field), delivery.rng))
+
+
+def _one_each(files: Any, name: str, n_maps: int) -> list[Any]:
+    files = list(files) if isinstance(files, list | tuple) else [files]
+    if name == "mask" and len(files) == 1:
+        return files * n_maps
+    if len(files) != n_maps:
+        raise Refusal(f"There are {n_maps} maps and {len(files)} of --{name.replace('_', '-')}; give one for each, in order.")
+    return files
+
+
+def _read_field_list(path: str | Path) -> tuple[list[Any], dict[str, list[Any]]]:
+    """Paths are relative to the list."""
+    table = read_columns(path, "list of fields", ("map", *_PER_FIELD), numeric=False)
+    columns = {
+        name: [Path(path).parent / entry if entry else None for entry in table.frame[title].fillna("").astype(str).str.strip()]
+        for name in ("map", *_PER_FIELD)
+        if (title := table.find([name]))
+    }
+    if not all(columns.get("map", [None])):
+        raise Refusal(f"{path} needs a column named map, with a file in every row.")
+    return columns.pop("map"), columns
+
+
+def _infer_many(model: "Model", given: list[tuple[MapLike, MapOptions]], delivery: Delivery) -> Counts:
+    from radiocnn.model.prediction import Observed, combine, predict
+
+    jobs: list[Job] = [(image, options, _stamps(image, options)) for image, options in given]
+    names = [getattr(image, "name", "") if isinstance(image, RadioMap) else str(image) for image, _ in given]
+    files = [Path(image).resolve() for image, _ in given if not isinstance(image, RadioMap)]
+    if len(set(files)) < len(files):
+        raise Refusal(f"{next(file for file in files if files.count(file) > 1)} is given twice; list each map once.")
+    with work_folder("infer", model.network, model.calibration, delivery.seed, [stamps for *_, stamps in jobs]) as work:
+        function = partial(_one_field, model, delivery.seed)
+        pieces = [unpack(path) for path in resumable_map(function, jobs, work, "Counting fields", keys=range(len(jobs)))]
+        notes = [json.loads(str(piece["note"])) for piece in pieces]
+        good = [
+            Observed(name, TileSums(*(piece[f.name] for f in fields(TileSums))), note["own_clean"], note["pixel_ratio"], note["meta"], {})
+            for name, piece, note in zip(names, pieces, notes, strict=True)
+            if note["status"] == "ok"
+        ]
+    if not good:
+        raise Refusal(f"Every field was refused, the first because: {notes[0]['status']}")
+    table = Table({"map": names, "status": [note["status"] for note in notes]}, meta={"format_version": FORMAT_VERSION})
+    table["area_deg2"] = [note.get("meta", {}).get("area_deg2", 0.0) for note in notes]
+    for column in ("n", "n_std"):
+        table[column] = [piece.get(column, np.full(N_BINS, np.nan)) for piece in pieces]
+        table[column].unit = "deg-2"
+    refused = {name: note["status"] for name, note in zip(names, notes, strict=True) if note["status"] != "ok"}
+    counts = predict(model, combine(good), delivery.rng).noting(refused=refused)
+    return delivery.deliver(counts.showing(fields={"table": table}))
+
+
+def _stamps(image: MapLike, options: MapOptions) -> tuple[Any, ...]:
+    """What must be unchanged for a finished field to be reused: its files' sizes and times, and the options."""
+
+    def stamp(value: Any) -> Any:
+        if isinstance(value, RadioMap):
+            return value.read(), value.wcs.to_header_string(), value.beam, value.frequency_hz
+        if isinstance(value, str | Path) and Path(value).is_file():
+            return Path(value).resolve(), Path(value).stat().st_size, Path(value).stat().st_mtime_ns
+        return value
+
+    return tuple(stamp(value) for value in (image, *vars(options).values()))
+
+
+def _one_field(model: "Model", seed: int, job: Job) -> bytes:
+    from radiocnn.model.prediction import observe, predict
+
+    note: Mapping[str, Any]
+    try:
+        observed = observe(model, open_field(*job[:2]))
+        counts = predict(model, observed, np.random.default_rng(seed), _FIELD_DRAWS)
+    except Refusal as refusal:
+        return pack({"note": json.dumps({"status": str(refusal)})})
+    note = {"status": "ok", "own_clean": observed.own_clean, "pixel_ratio": observed.pixel_ratio, "meta": observed.meta}
+    return pack({"note": json.dumps(note), "n": counts.n, "n_std": counts.draws.std(axis=0), **vars(observed.tiles.condensed())})

@@ -1,0 +1,98 @@
+"""``radiocnn models``: finding, listing, promoting, exporting and importing models."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from astropy.table import Table
+
+from radiocnn.registry import versions as registry
+from radiocnn.registry.runs import Run, recording
+from radiocnn.runtime.output import require_free
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.sky.counttable import PRESETS
+
+if TYPE_CHECKING:  # importing a model imports Keras, which takes seconds
+    from radiocnn.model.model import Model
+
+SHIPPED = PRESETS / "models"
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.parent.name for path in SHIPPED.glob("*/model.json"))
+
+
+def load_model(model: "Model | str | Path") -> "Model":
+    """From a model folder, a shipped model's name, or a registered ``name``, ``name@alias`` or ``name/3``."""
+    if not isinstance(model, str | Path):
+        return model
+    if (Path(model) / "model.json").exists():
+        return _read(Path(model), str(model))
+    if str(model) in shipped_names():
+        return _shipped(str(model))
+    version = registry.find(str(model))
+    with tempfile.TemporaryDirectory() as folder:
+        return _read(registry.download(version, Path(folder)), str(version))
+
+
+def _read(folder: Path, label: str) -> "Model":
+    from radiocnn.model.folder import read_model
+
+    return read_model(folder, label)
+
+
+@cache
+def _shipped(name: str) -> "Model":
+    return _read(SHIPPED / name, name)
+
+
+def require_names(name: str, alias: str | None) -> None:
+    """Refuse a bad name or alias before the long work starts."""
+    registry.require_name(name, alias)
+    if name in shipped_names():
+        raise Refusal(f"{name} is the name of a shipped model; choose another --name.")
+
+
+def register(model: "Model", run: Run, name: str, alias: str | None) -> "Model":
+    from radiocnn.model.folder import write_model
+
+    tags = {"network": model.network.name, "survey": str(model.survey), "parent": model.parent}
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(model, Path(folder))
+        version = registry.register(run, Path(folder), name, tags)
+    if alias:
+        registry.promote(str(version), alias)
+    return model.named(str(version))
+
+
+def models(name: str | None = None) -> Table:
+    """The shipped models and every registered version, or those of one name."""
+    rows = [(shipped, "shipped", "pooled", "", "", "") for shipped in shipped_names() if name in (None, shipped)]
+    for version in registry.versions(name):
+        network, survey, parent = (version.tags.get(tag, "") for tag in ("network", "survey", "parent"))
+        rows.append((str(version), ", ".join(version.aliases), network, f"{version.created:%Y-%m-%d %H:%M}", survey, parent))
+    return Table(rows=rows or None, names=("model", "aliases", "network", "created", "survey", "parent"), dtype=[str] * 6)
+
+
+def promote_model(model: str, alias: str = registry.DEFAULT_ALIAS) -> str:
+    """Point an alias at a registered version, and return ``name@alias``."""
+    return f"{registry.promote(model, alias).name}@{alias}"
+
+
+def export_model(model: "Model | str | Path", out: str | Path, overwrite: bool = False) -> None:
+    """Write a model as a folder that loads without MLflow."""
+    require_free(out, overwrite)
+    loaded = load_model(model)
+    from radiocnn.model.folder import save_model
+
+    save_model(loaded, out, overwrite)
+
+
+def import_model(folder: "Model | str | Path", name: str, alias: str | None = None) -> "Model":
+    """Register a model folder as a new version of ``name``."""
+    require_names(name, alias)
+    model = load_model(folder)
+    with recording(f"import {name}") as run:
+        run.log_parameters({"source": model.label})
+        return register(model, run, name, alias)

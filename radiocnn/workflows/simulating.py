@@ -1,0 +1,131 @@
+"""``radiocnn simulate``, and simulated maps as a user would get them."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from astropy.table import Table
+
+from bayes.curve import CountCurve
+from radiocnn.data.recipe import Recipe, RecipeLike, load_recipe
+from radiocnn.data.store import DataSet, write_data_set
+from radiocnn.runtime.limits import require_disk
+from radiocnn.runtime.output import require_free, whole
+from radiocnn.runtime.parallel import cluster, parallel_map
+from radiocnn.runtime.progress import tracked
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.simulation.simulator import SPLITS
+from radiocnn.simulation.skies import Sources, draw_fluxes, scatter
+from radiocnn.sky.bins import FluxBins
+from radiocnn.sky.catalogue import Catalogue
+from radiocnn.sky.mapfile import write_map
+from radiocnn.sky.radiomap import RadioMap
+from radiocnn.workflows.delivery import require_seed
+
+
+@dataclass(frozen=True, eq=False)
+class MockField:
+    """One simulated map and its companions. Counts are per deg2: ``expected`` of the curve, ``realised`` on the map."""
+
+    restored: RadioMap
+    residual: RadioMap
+    psf: RadioMap | None
+    noise_map: RadioMap
+    rms_map: RadioMap | None
+    bins: FluxBins
+    expected: np.ndarray
+    realised: np.ndarray
+    catalogue: Catalogue | None = None
+    catalogue_flux_ujy: np.ndarray | None = None
+
+    def write(self, folder: Path) -> None:
+        """FITS files and ``truth.ecsv``, into an existing folder."""
+        for name in ("restored", "residual", "noise_map", "rms_map", "psf"):
+            if (image := getattr(self, name)) is not None:
+                write_map(image, folder / f"{name}.fits", "" if name == "psf" else "Jy/beam")
+        edges = self.bins.edges_ujy
+        truth = {"s_lo": edges[:-1], "s_hi": edges[1:], "n": self.realised, "n_expected": self.expected}
+        Table(truth, units=["uJy", "uJy", "deg-2", "deg-2"]).write(folder / "truth.ecsv")
+        if self.catalogue is not None and self.catalogue_flux_ujy is not None:
+            self.catalogue.write(folder / "catalogue.fits", self.catalogue_flux_ujy)
+
+
+def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: CountCurve | None = None) -> MockField:
+    """Map ``k`` of a recipe's split.
+
+    Its catalogue lists a ``population`` that is added to the sky, or else the recipe's fraction of the sky's own sources.
+    """
+    recipe = load_recipe(recipe)
+    simulator = recipe.simulator_of(split)
+    survey, made = simulator.survey, simulator.simulate(split, k, population)
+
+    def as_map(pixels: np.ndarray, name: str) -> RadioMap:
+        image = RadioMap.from_array(pixels, survey.pixel_arcsec, survey.beam, survey.frequency_hz, f"{name}.fits")
+        return replace(image, zeros_are_blank=False)
+
+    restored = as_map(made.images.restored, "restored")
+    members = made.population
+    if members is None and recipe.population:
+        members = _some_of(made.sources, made.truth.curve, recipe, split, k)
+    edges = simulator.bins.edges_ujy
+    return MockField(
+        restored,
+        as_map(made.images.residual, "residual"),
+        as_map(survey.psf.core, "psf") if survey.psf else None,
+        as_map(simulator.noise_map(split, k, made), "noise_map"),
+        as_map(made.level * survey.noise_ujy, "rms_map") if isinstance(made.level, np.ndarray) else None,
+        simulator.bins,
+        made.truth.curve.integrate(edges),
+        np.histogram(made.sources.flux_ujy, edges)[0] / simulator.area_deg2,
+        Catalogue.from_pixels(members.x, members.y, restored.wcs, "catalogue.fits") if members else None,
+        members.flux_ujy if members else None,
+    )
+
+
+def _some_of(sources: Sources, curve: CountCurve, recipe: Recipe, split: str, k: int) -> Sources:
+    """A random fraction of the sky. Sources below the lowest bin were imaged as noise, so they get positions only now."""
+    simulator, fraction = recipe.simulator_of(split), recipe.population or 0.0
+    rng = simulator.generator(split, k).spawn(3)[2]
+    chosen = sources[rng.random(len(sources.x)) < fraction]
+    if not sources.flux_ujy.min(initial=np.inf) >= simulator.bins.s_lo_ujy * 0.999 > np.exp(curve.ln_s[0]):
+        return chosen
+    faint = draw_fluxes(curve.between(0, simulator.bins.s_lo_ujy).times(fraction), 1e-9, simulator.area_deg2, rng)
+    return chosen + scatter(faint, np.ones((simulator.pixels // 2,) * 2, np.float32), rng)
+
+
+def simulate(
+    recipe: RecipeLike,
+    *,
+    out: str | Path | None = None,
+    fits: str | Path | None = None,
+    seed: int | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> DataSet | None:
+    """Write a labelled HDF5 data set to ``out``, each map's FITS files under the folder ``fits``, or both."""
+    if out is None and fits is None:
+        raise Refusal("There is nowhere to write the maps; give --out FILE.h5, --fits DIR or both.")
+    require_seed(seed)
+    for path in (out, fits):
+        require_free(path, overwrite)
+    loaded = load_recipe(recipe).resized(seed=seed)
+    items = [(split, k) for split in SPLITS for k in range(loaded.count(split))]
+    if not items:
+        raise Refusal(f"{loaded.name} asks for no maps; set maps.train.")
+    with cluster(workers, scheduler), ExitStack() as stack:
+        if fits is not None:
+            n_bytes = sum(16 * loaded.simulator_of(split).pixels ** 2 for split, _ in items)
+            require_disk(n_bytes, Path(fits), f"Simulating {loaded.name}", "ask for fewer or smaller maps")
+            draft = stack.enter_context(whole(fits, overwrite))
+            fields = tracked(parallel_map(partial(_mock_item, loaded), items), "Writing FITS maps", len(items))
+            for (split, k), field in zip(items, fields, strict=True):
+                (draft / f"{split}-{k}").mkdir(parents=True)
+                field.write(draft / f"{split}-{k}")
+        return write_data_set(loaded, out, overwrite) if out is not None else None
+
+
+def _mock_item(recipe: Recipe, item: tuple[str, int]) -> MockField:
+    return mock_field(recipe, item[1], item[0])
