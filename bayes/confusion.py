@@ -23,7 +23,9 @@ class Confusion:
 
         With P(D) as both ``effective`` and ``stacked``, and the number of pixels, this is equations 41 and 42.
         """
-        return cls(edges_ujy, (effective - gaussian) * n_sources, np.sqrt(np.maximum(stacked * n_sources, 1)), n_sources)
+        return cls(
+            edges_ujy, (effective - gaussian) * n_sources, np.sqrt(np.maximum(stacked * n_sources, 1)), n_sources
+        )
 
     @property
     def ratio(self) -> float:

@@ -72,23 +72,32 @@ class Deflection:
     def clipped_mean(self, moments: np.ndarray) -> np.ndarray:
         return moments @ self.kernel[:, -1]
 
-    def transform(self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray) -> np.ndarray:
+    def transform(
+        self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray
+    ) -> np.ndarray:
         """E[exp(-z D)]. ``clustering`` is the fractional variance of the density of sources within a beam."""
         return _transform(moments @ self.kernel, self.inversion.rates, noise_ujy, zero_ujy, clustering)
 
-    def probabilities(self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray) -> np.ndarray:
+    def probabilities(
+        self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray
+    ) -> np.ndarray:
         return self.inversion.probabilities(self.transform(moments, noise_ujy, zero_ujy, clustering))
 
 
 @numba.njit(cache=True, fastmath=True)
-def _transform(sources: np.ndarray, rates: np.ndarray, noise: np.ndarray, zero: np.ndarray, clustering: np.ndarray) -> np.ndarray:
+def _transform(
+    sources: np.ndarray, rates: np.ndarray, noise: np.ndarray, zero: np.ndarray, clustering: np.ndarray
+) -> np.ndarray:
     out = np.zeros((len(sources), len(rates)), np.complex128)
     for i in range(len(sources)):
         for k, z in enumerate(rates):
             exponent = complex(sources[i, 2 * k], sources[i, 2 * k + 1])
             if clustering[i] > 1e-9:  # a gamma-distributed density makes the Poisson process negative binomial
                 base = 1 - clustering[i] * exponent
-                exponent = -complex(0.5 * math.log(base.real**2 + base.imag**2), math.atan2(base.imag, base.real)) / clustering[i]
+                exponent = (
+                    -complex(0.5 * math.log(base.real**2 + base.imag**2), math.atan2(base.imag, base.real))
+                    / clustering[i]
+                )
             exponent += z * (sources[i, -1] - zero[i] + 0.5 * noise[i] ** 2 * z)
             if exponent.real > -25:
                 size = math.exp(min(exponent.real, 50.0))

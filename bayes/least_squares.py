@@ -80,7 +80,11 @@ def minimise(
             trial_values = residuals(trial) + offsets[rows]
             trial_cost = (trial_values**2).sum(axis=1) + ((trial - prior_means[rows]) ** 2).sum(axis=1)
             better = trial_cost < cost[rows]
-            z[rows[better]], values[rows[better]], cost[rows[better]] = trial[better], trial_values[better], trial_cost[better]
+            z[rows[better]], values[rows[better]], cost[rows[better]] = (
+                trial[better],
+                trial_values[better],
+                trial_cost[better],
+            )
             waiting[np.flatnonzero(waiting)[better]] = False
             if not waiting.any():
                 break

@@ -43,14 +43,22 @@ class PowerLaw:
     @property
     def names(self) -> tuple[str, ...]:
         slopes = (f"slope_{i}" for i in range(self.n_breaks + 1))
-        return ("log10_amplitude", "s_min_ujy", "s_max_ujy", *slopes, *(f"break_{i + 1}_ujy" for i in range(self.n_breaks)))
+        return (
+            "log10_amplitude",
+            "s_min_ujy",
+            "s_max_ujy",
+            *slopes,
+            *(f"break_{i + 1}_ujy" for i in range(self.n_breaks)),
+        )
 
     @property
     def flux_limits_ujy(self) -> Range:
         return self.s_min_ujy[0], self.s_max_ujy[1]
 
     def parameters(self, z: np.ndarray) -> np.ndarray:
-        return _power_law_parameters(z, self.log10_amplitude, self.s_min_ujy, self.s_max_ujy, self.slope, self.log_breaks)
+        return _power_law_parameters(
+            z, self.log10_amplitude, self.s_min_ujy, self.s_max_ujy, self.slope, self.log_breaks
+        )
 
     def curves(self, z: np.ndarray) -> CountCurve:
         return self.curves_of(self.parameters(z))
@@ -60,7 +68,9 @@ class PowerLaw:
 
 
 @numba.njit(cache=True)
-def _power_law_parameters(z: np.ndarray, amplitude: Range, s_min: Range, s_max: Range, slope: Range, log_breaks: bool) -> np.ndarray:
+def _power_law_parameters(
+    z: np.ndarray, amplitude: Range, s_min: Range, s_max: Range, slope: Range, log_breaks: bool
+) -> np.ndarray:
     n_breaks = (z.shape[1] - 4) // 2
     out = np.empty_like(z)
     for i in range(len(z)):

@@ -76,7 +76,9 @@ class _InProcess:
         return map(function, items)
 
 
-def _dynesty(problem: Problem, rng: np.random.Generator, n_live: int, report: Callable[[float], None] | None) -> tuple[Any, ...]:
+def _dynesty(
+    problem: Problem, rng: np.random.Generator, n_live: int, report: Callable[[float], None] | None
+) -> tuple[Any, ...]:
     import dynesty
     from dynesty.internal_samplers import InternalSampler, SamplerReturn
 
@@ -86,11 +88,19 @@ def _dynesty(problem: Problem, rng: np.random.Generator, n_live: int, report: Ca
     class Walkers(InternalSampler):
         """Random walks for a whole queue at once, so that each step is one batched likelihood call."""
 
+        scale: float
         update_bound_interval_ratio = 10**9  # the walks take their shape from the live points, not from a bound
 
-        def prepare_sampler(self, loglstar: float, points: Sequence[np.ndarray], nested_sampler: Any, **_: Any) -> list[Any]:
-            z, ln_l, self.scale = _walk(problem, _normal(np.array(points)), nested_sampler.live_v, loglstar, self.scale, n_steps, rng)
-            return [SamplerReturn(u, v, value, n_steps, [], None, None) for u, v, value in zip(ndtr(z), z, ln_l, strict=True)]
+        def prepare_sampler(
+            self, loglstar: float, points: Sequence[np.ndarray], nested_sampler: Any, **_: Any
+        ) -> list[Any]:
+            z, ln_l, self.scale = _walk(
+                problem, _normal(np.array(points)), nested_sampler.live_v, loglstar, self.scale, n_steps, rng
+            )
+            return [
+                SamplerReturn(u, v, value, n_steps, [], None, None)
+                for u, v, value in zip(ndtr(z), z, ln_l, strict=True)
+            ]
 
         @staticmethod
         def sample(finished: Any) -> Any:
@@ -122,7 +132,13 @@ def _dynesty(problem: Problem, rng: np.random.Generator, n_live: int, report: Ca
 
 
 def _walk(
-    problem: Problem, z: np.ndarray, live: np.ndarray, floor: float, scale: float, n_steps: int, rng: np.random.Generator
+    problem: Problem,
+    z: np.ndarray,
+    live: np.ndarray,
+    floor: float,
+    scale: float,
+    n_steps: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Metropolis steps under the prior, above a likelihood ``floor``.
 

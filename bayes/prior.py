@@ -82,7 +82,9 @@ class CountPrior:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(f"mode_{i + 1}" for i in range(self.modes.shape[1])) + (("cut", "emptiness") if self.cut_above_ujy else ())
+        return tuple(f"mode_{i + 1}" for i in range(self.modes.shape[1])) + (
+            ("cut", "emptiness") if self.cut_above_ujy else ()
+        )
 
     @property
     def flux_limits_ujy(self) -> tuple[float, float]:

@@ -54,13 +54,21 @@ class Response:
         imaginary axis, starting on the real one.
         """
         uncleaned = np.minimum(flux_ujy, self.clean_limit_ujy)
-        kernel, mean = _kernel(self.area_deg2, self.dirty, self.clean, uncleaned, flux_ujy - uncleaned, rates, centre_ujy)
+        kernel, mean = _kernel(
+            self.area_deg2, self.dirty, self.clean, uncleaned, flux_ujy - uncleaned, rates, centre_ujy
+        )
         return kernel + self.far_deg2 / 2 * np.outer(uncleaned**2, rates**2), mean
 
 
 @numba.njit(cache=True, fastmath=True)
 def _kernel(
-    area: np.ndarray, dirty: np.ndarray, clean: np.ndarray, faint: np.ndarray, bright: np.ndarray, rates: np.ndarray, centre: float
+    area: np.ndarray,
+    dirty: np.ndarray,
+    clean: np.ndarray,
+    faint: np.ndarray,
+    bright: np.ndarray,
+    rates: np.ndarray,
+    centre: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     kernel, mean = np.zeros((len(faint), len(rates)), np.complex128), np.zeros(len(faint))
     damping, step, fastest = rates[0].real, rates[1].imag, abs(rates[-1])

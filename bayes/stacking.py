@@ -13,10 +13,10 @@ import numpy as np
 from bayes.curve import CountCurve
 from bayes.deflection import Deflection
 from bayes.histogram import Histogram
-from bayes.total import PofD
 from bayes.prior import CountModel
 from bayes.quadrature import ORDER, FluxGrid
 from bayes.response import Response
+from bayes.total import PofD
 
 Formula = Literal["exact", "ordinary", "low-density", "high-density"]
 HIGH_DENSITY_RADIUS_SIGMA = 3.0
@@ -98,7 +98,9 @@ class Stack:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return self.model.names + (() if self.total_z is not None else tuple(f"total_{name}" for name in self.total.names))
+        return self.model.names + (
+            () if self.total_z is not None else tuple(f"total_{name}" for name in self.total.names)
+        )
 
     @cached_property
     def _n_counts(self) -> int:
@@ -112,12 +114,17 @@ class Stack:
     def _kernels(self) -> list[np.ndarray]:
         """For each zone, from the population's moments to its own transform, times its density."""
         rates = (zone.surroundings.deflection.inversion.rates for zone in self.zones)
-        kernels = (zone.on_source.kernel(self._grid.flux_ujy, z, math.inf)[0] + 1 for zone, z in zip(self.zones, rates, strict=True))
+        kernels = (
+            zone.on_source.kernel(self._grid.flux_ujy, z, math.inf)[0] + 1
+            for zone, z in zip(self.zones, rates, strict=True)
+        )
         return [self._grid.project(kernel.view(float)) for kernel in kernels]
 
     @cached_property
     def _fixed(self) -> list[np.ndarray] | None:
-        return None if self.total_z is None else [zone.surroundings.transform(self.total_z[None]) for zone in self.zones]
+        return (
+            None if self.total_z is None else [zone.surroundings.transform(self.total_z[None]) for zone in self.zones]
+        )
 
     @property
     def histograms(self) -> list[Histogram]:

@@ -114,7 +114,9 @@ class PofD:
     @cached_property
     def _brightness(self) -> np.ndarray:
         assert self.clustered_power is not None
-        return self.grid.project(np.minimum(self.grid.flux_ujy, self.clustered_power.limit_ujy) * self.clustered_power.beam_deg2)
+        return self.grid.project(
+            np.minimum(self.grid.flux_ujy, self.clustered_power.limit_ujy) * self.clustered_power.beam_deg2
+        )
 
     def _predict(self, z: np.ndarray) -> tuple[list[np.ndarray], np.ndarray | None]:
         """Each zone's probabilities, and the residual of the clustered power."""
@@ -142,4 +144,8 @@ class PofD:
 def _nuisances(
     z: np.ndarray, column: int, noise: float, noise_sd: float, zero: float, zero_sd: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return noise * np.exp(noise_sd * np.maximum(z[:, column], -_NOISE_REACH)), zero + zero_sd * z[:, column + 1], np.zeros(len(z))
+    return (
+        noise * np.exp(noise_sd * np.maximum(z[:, column], -_NOISE_REACH)),
+        zero + zero_sd * z[:, column + 1],
+        np.zeros(len(z)),
+    )

@@ -57,7 +57,10 @@ CLUSTER: Options = {
     "workers": (int, "Worker processes on this machine. [default: one for each core]"),
     "scheduler": (str, "The address of a running dask.distributed scheduler."),
 }
-NAMING: Options = {"name": (str, "The name to register the model under."), "alias": (str, "An alias for the new version.")}
+NAMING: Options = {
+    "name": (str, "The name to register the model under."),
+    "alias": (str, "An alias for the new version."),
+}
 NETWORK: Options = {"network": (str, "pooled or paper. [default: pooled]")}
 FIT: Options = {
     "model": (str, "free, nodes, polynomial, or a power law with 0 to 3 breaks: A, B, C or D. [default: free]"),
@@ -82,7 +85,11 @@ def command(*groups: Options, on: typer.Typer = app, name: str | None = None) ->
 
     def decorate(function: Callable[..., None]) -> Any:
         def run(**arguments: Any) -> None:
-            given = {key: value for key, value in arguments.items() if key not in shared or (value is not None and value is not False)}
+            given = {
+                key: value
+                for key, value in arguments.items()
+                if key not in shared or (value is not None and value is not False)
+            }
             if "workers" in shared:
                 given.setdefault("workers", _cores())
             function(**given)
@@ -91,9 +98,13 @@ def command(*groups: Options, on: typer.Typer = app, name: str | None = None) ->
         parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "options"]
         for key, (kind, text) in shared.items():
             option = typer.Option("--" + key.replace("_", "-"), help=text, show_default=False)
-            annotation = Annotated[bool if kind is bool else kind | None, option]  # type: ignore[misc]
+            annotation: Any = Annotated[bool if kind is bool else kind | None, option]
             default = False if kind is bool else None
-            parameters.append(introspection.Parameter(key, introspection.Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+            parameters.append(
+                introspection.Parameter(
+                    key, introspection.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+                )
+            )
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return on.command(name or function.__name__, help=function.__doc__)(run)
@@ -108,10 +119,15 @@ def demo(out: Out, **options: Any) -> None:
 
 
 @command(HEADER)
-def inspect(map: Map, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, **options: Any) -> None:
+def inspect(
+    map: Map, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, **options: Any
+) -> None:
     """Show what is read from a map."""
     found = radiocnn.inspect(map, **options)
-    rows = (f"{key:15} {'not stated' if value is None else f'{value:.6g}' if isinstance(value, float) else value}" for key, value in found.items())
+    rows = (
+        f"{key:15} {'not stated' if value is None else f'{value:.6g}' if isinstance(value, float) else value}"
+        for key, value in found.items()
+    )
     print(json.dumps(found) if as_json else "\n".join(rows))
 
 
@@ -121,7 +137,10 @@ def inspect(map: Map, as_json: Annotated[bool, typer.Option("--json", help="Prin
     HEADER,
     NAMING,
     NETWORK,
-    {"quick": (bool, "Fewer simulations, for somewhat wider intervals."), "training_maps": (int, "How many to simulate.")},
+    {
+        "quick": (bool, "Fewer simulations, for somewhat wider intervals."),
+        "training_maps": (int, "How many to simulate."),
+    },
     RESULT,
     CLUSTER,
 )
@@ -130,7 +149,9 @@ def measure(map: Map, out: Out, **options: Any) -> None:
     _show(_call(radiocnn.measure, map, out=out, **options), out)
 
 
-@command({"out": (Path, "The HDF5 file."), "fits": (Path, "A folder for each map's FITS files.")}, SEED, OVERWRITE, CLUSTER)
+@command(
+    {"out": (Path, "The HDF5 file."), "fits": (Path, "A folder for each map's FITS files.")}, SEED, OVERWRITE, CLUSTER
+)
 def simulate(recipe: Annotated[str, typer.Argument(help="A TOML file or a preset's name.")], **options: Any) -> None:
     """Simulate a labelled data set."""
     _call(radiocnn.simulate, recipe, **options)
@@ -146,7 +167,9 @@ def train(
     **options: Any,
 ) -> None:
     """Train a network, calibrate it and register it."""
-    print("Registered", _call(radiocnn.train, data, parent=parent, settings=_parsed(settings), out=out, **options).label)
+    print(
+        "Registered", _call(radiocnn.train, data, parent=parent, settings=_parsed(settings), out=out, **options).label
+    )
 
 
 @command(
@@ -168,13 +191,23 @@ def tune(data: Data, settings: Settings = None, out: MaybeOut = None, **options:
     print("Registered", model.label, "with", model.settings)
 
 
-@command({"data": (str, "Other maps to use than the model's recipe's."), "maps": (int, "How many maps.")}, NAMING, SEED, OVERWRITE, CLUSTER)
+@command(
+    {
+        "data": (str, "Other maps to use than the model's recipe's."),
+        "maps": (int, "How many maps."),
+        "report_only": (bool, "Test the present calibration; register nothing."),
+    },
+    NAMING,
+    SEED,
+    OVERWRITE,
+    CLUSTER,
+)
 def calibrate(model: ModelName, out: MaybeOut = None, **options: Any) -> None:
     """Calibrate a model's error bars, register it again, and write its calibration report."""
     assessment = _call(radiocnn.calibrate, model, out=out, **options)
     table = assessment.table.copy()
     table.round(3)
-    print("\n".join(table.pformat()), f"\nRegistered {assessment.model.label}")
+    print("\n".join(table.pformat()), f"\nModel: {assessment.model.label}")
 
 
 @command(
@@ -219,15 +252,21 @@ def pofd(map: Map, out: Out, **options: Any) -> None:
     FIT,
     RESULT,
 )
-def stack(map: Map, catalogue: Annotated[Path, typer.Argument(help="A table of positions.")], out: Out, **options: Any) -> None:
+def stack(
+    map: Map, catalogue: Annotated[Path, typer.Argument(help="A table of positions.")], out: Out, **options: Any
+) -> None:
     """Count a catalogue's population by Bayesian stacking."""
     _show(_call(radiocnn.stack, map, catalogue, out=out, **options), out)
 
 
 @command(OVERWRITE)
-def compare(folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results.")], out: Out, **options: Any) -> None:
+def compare(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results.")], out: Out, **options: Any
+) -> None:
     """Put several results on one plot and in one table."""
-    table = radiocnn.compare(folders, out=out, **options)["result", "s_lo", "s_hi", "n", "n_lo68", "n_hi68", "constraint"]
+    table = radiocnn.compare(folders, out=out, **options)[
+        "result", "s_lo", "s_hi", "n", "n_lo68", "n_hi68", "constraint"
+    ]
     table.round(2)
     print("\n".join(table.pformat()), f"\nReport: {out / 'report.html'}")
 
@@ -306,7 +345,9 @@ def _progress_bars() -> Iterator[None]:
     """Bars on a terminal. In a log, a line for each tenth of a step that has more than a minute left."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    bars = Progress(*columns, console=console, transient=True, speed_estimate_period=600, disable=not console.is_terminal)
+    bars = Progress(
+        *columns, console=console, transient=True, speed_estimate_period=600, disable=not console.is_terminal
+    )
     tasks: dict[str, Any] = {}
 
     def report(step: str, done: int, total: int) -> None:
@@ -328,5 +369,9 @@ def main() -> None:
         print(refusal, file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        print(f"{error.filename or 'A file'} cannot be used ({os.strerror(error.errno) if error.errno else error}); mend that and run the same command again.", file=sys.stderr)
+        print(
+            f"{error.filename or 'A file'} cannot be used "
+            f"({os.strerror(error.errno) if error.errno else error}); mend that and run the same command again.",
+            file=sys.stderr,
+        )
         sys.exit(2)

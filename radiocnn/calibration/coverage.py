@@ -48,7 +48,7 @@ class Coverage:
         return np.abs(np.median(self.draws, axis=1) - self.truth) <= n_sigma * self.draws.std(axis=1)
 
     def by_level(self, held: np.ndarray, n_groups: int = 3) -> np.ndarray:
-        """The mean of ``held`` for the maps with the lowest to the highest true counts in each bin, (n_groups, n_bins)."""
+        """The mean of ``held`` over maps with low to high true counts in each bin, (n_groups, n_bins)."""
         ordered = np.take_along_axis(held, self.truth.argsort(axis=0), 0)
         return np.array([group.mean(axis=0) for group in np.array_split(ordered, min(n_groups, len(held)))])
 

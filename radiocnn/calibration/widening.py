@@ -12,7 +12,9 @@ _REFUSAL_MARGIN = 1.4
 
 @dataclass(frozen=True, eq=False)
 class Widening:
-    """At each of ``n_tiles``: each bin's factor, never below one, and the misfit per feature that 98% of maps stay under."""
+    """At each of ``n_tiles``: each bin's factor, never below one, and the misfit per feature that 98% of maps stay
+    under.
+    """
 
     n_tiles: tuple[int, ...]
     factors: np.ndarray

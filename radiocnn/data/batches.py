@@ -13,7 +13,7 @@ from radiocnn.runtime.refusal import Refusal
 
 
 class TileFile:
-    """One split's tiles, unpacked into a scratch file: inflating each tile in every epoch would slow training by half."""
+    """One split's tiles, unpacked into a scratch file: inflating them in every epoch would slow training by half."""
 
     def __init__(self, data: MapSource, split: str, path: Path) -> None:
         n_maps, per_map = data.count(split), data.recipe.tiles_per_map(split)
@@ -21,7 +21,9 @@ class TileFile:
             raise Refusal(f"{data.recipe.name} has no {split} maps; set maps.{split} in its recipe.")
         self.unit_ujy = np.float32(data.recipe.simulator.survey.noise_ujy)
         path.unlink(missing_ok=True)
-        require_disk(n_maps * per_map * TILE * TILE * 4, path, f"Training on {data.recipe.name}", "set RADIOCNN_HOME elsewhere")
+        require_disk(
+            n_maps * per_map * TILE * TILE * 4, path, f"Training on {data.recipe.name}", "set RADIOCNN_HOME elsewhere"
+        )
         labels, maxima = [], []
         with path.open("wb") as file:
             for k in tracked(range(n_maps), f"Unpacking {split} tiles", n_maps):

@@ -38,7 +38,9 @@ def build_simulator(recipe: RecipeFile, name: str) -> Simulator:
     nuisances = nuisances if survey.clean else nuisances.without("clean_depth")
     sky = _sky(recipe.sky, survey, bins, recipe.maps.pixels, name)
     levels = tuple(sorted(recipe.survey.noise_levels))
-    return Simulator(survey, sky, bins, nuisances, recipe.maps.pixels, recipe.seed, levels, recipe.survey.noise_contrast)
+    return Simulator(
+        survey, sky, bins, nuisances, recipe.maps.pixels, recipe.seed, levels, recipe.survey.noise_contrast
+    )
 
 
 def _table_path(name: str) -> Path:
@@ -71,7 +73,9 @@ def _survey(section: SurveySection, name: str) -> Survey:
     else:
         size = section.beam_arcsec or 0.0
         beam = Beam(max(size[:2]), min(size[:2]), size[2]) if isinstance(size, tuple) else Beam(size, size)
-        survey = Survey.gaussian(frequency_hz, section.pixel_arcsec, beam, section.noise_ujy, section.noise_colour, clean)
+        survey = Survey.gaussian(
+            frequency_hz, section.pixel_arcsec, beam, section.noise_ujy, section.noise_colour, clean
+        )
     return replace(survey, true_zero_level=section.true_zero_level)
 
 

@@ -1,5 +1,7 @@
 """Power spectra of tiles. They show clustering, and stripes and diffuse emission, which the filters hardly see."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import fft
 from scipy.signal.windows import hann
@@ -12,7 +14,7 @@ N_LARGE_SCALES = len(BAND_EDGES)
 _GROUP = 4
 _TAPER = np.outer(*[hann(TILE, sym=False).astype(np.float32)] * 2)
 _RADIUS = np.hypot(*wave_vectors((TILE, TILE))) * TILE
-_BANDS = np.array([(lo <= _RADIUS) & (hi > _RADIUS) for lo, hi in zip(BAND_EDGES, BAND_EDGES[1:], strict=False)])
+_BANDS = np.array([(lo <= _RADIUS) & (hi > _RADIUS) for lo, hi in pairwise(BAND_EDGES)])
 
 
 def tile_power(tiles: np.ndarray, valid: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarray]:

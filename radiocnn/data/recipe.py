@@ -36,7 +36,8 @@ class LabelledMap:
 class Recipe:
     """A simulator and the number of maps in each of the four splits.
 
-    Calibration and test maps are ``test_pixels`` across, if that is set. ``text`` is the recipe as JSON, for the record.
+    Calibration and test maps are ``test_pixels`` across, if that is set. ``text`` is the recipe as JSON, for the
+    record.
     """
 
     name: str
@@ -114,7 +115,13 @@ def validate(model: type[M], content: Mapping[str, Any], name: str) -> M:
         schema = model.model_json_schema()
         known = [field for part in (schema, *schema.get("$defs", {}).values()) for field in part.get("properties", ())]
         close = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, 1)
-        mend = "it belongs in another section" if close == [fault["loc"][-1]] else f"did you mean {close[0]}" if close else "remove it"
+        mend = (
+            "it belongs in another section"
+            if close == [fault["loc"][-1]]
+            else f"did you mean {close[0]}"
+            if close
+            else "remove it"
+        )
         raise Refusal(f"{name} has the unknown key {key}; {mend}{'?' if mend.startswith('did') else '.'}") from error
 
 

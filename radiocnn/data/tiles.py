@@ -27,8 +27,10 @@ class TileSums:
 
     @classmethod
     def joined(cls, parts: Sequence["TileSums"]) -> "TileSums":
-        rows = (np.concatenate([getattr(part, name) for part in parts]) for name in ("n_valid", "sums", "level"))
-        return cls(*rows, spectrum=np.sum([part.spectrum for part in parts], axis=0))
+        n_valid, sums, level = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("n_valid", "sums", "level")
+        )
+        return cls(n_valid, sums, level, np.sum([part.spectrum for part in parts], axis=0))
 
     def __getitem__(self, tiles: np.ndarray) -> "TileSums":
         """Some of the tiles. The spectrum stays that of all."""

@@ -59,7 +59,9 @@ def centre_and_width(edges_ujy: np.ndarray, counts: np.ndarray) -> tuple[float, 
     return float(median), float(max((hi - lo) / 2, 5 * (edges_ujy[1] - edges_ujy[0])))
 
 
-def coarse_histogram(edges_ujy: np.ndarray, counts: np.ndarray, top_ujy: float, fewest: float, floor_ujy: float) -> Histogram:
+def coarse_histogram(
+    edges_ujy: np.ndarray, counts: np.ndarray, top_ujy: float, fewest: float, floor_ujy: float
+) -> Histogram:
     """Bins that widen in the tails and each hold ``fewest`` or more, from below ``floor_ujy`` up to about ``top_ujy``.
 
     The last bin takes everything brighter.
@@ -72,7 +74,7 @@ def coarse_histogram(edges_ujy: np.ndarray, counts: np.ndarray, top_ujy: float, 
         if min(below[cut] - below[cuts[-1]], below[-1] - below[cut]) >= fewest:
             cuts.append(cut)
     if len(cuts) == 1:
-        cuts.append(np.searchsorted(edges_ujy, median))
+        cuts.append(int(np.searchsorted(edges_ujy, median)))
     edges = edges_ujy[cuts]
     edges[0] = min(floor_ujy, edges[1] - width)
     return Histogram(edges, np.diff(below[[*cuts, -1]]).astype(float))

@@ -32,7 +32,11 @@ def clustered_variance(
     sources = _smooth_sources(twin, noise, response + far, q)
     simulated = sources + noise
     gaussian_area = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
-    signal = clustering_power(kx**2 + ky**2, survey.pixel_arcsec, 1 / clustering_in_beam(survey, 1)) * response / gaussian_area**2
+    signal = (
+        clustering_power(kx**2 + ky**2, survey.pixel_arcsec, 1 / clustering_in_beam(survey, 1))
+        * response
+        / gaussian_area**2
+    )
     size_px2 = (nuisances.source_size_arcsec / survey.pixel_arcsec) ** 2
     unknowns = [  # one standard deviation of each
         sources,
@@ -50,7 +54,11 @@ def clustered_variance(
         totals = (np.bincount(band, s.ravel(), len(_BAND_EDGES) + 1)[1:-1][n_cells > 0] for s in (spectrum, simulated))
         return next(totals) / next(totals)
 
-    scatter = 2 * CELLS**2 / n_cells[n_cells > 0] / n_pixels + _BAND_FLOOR**2 + relative(_LARGE_SCALE_FLOOR * (0.1 / (q + 1e-9)) ** 2 * simulated) ** 2
+    scatter = (
+        2 * CELLS**2 / n_cells[n_cells > 0] / n_pixels
+        + _BAND_FLOOR**2
+        + relative(_LARGE_SCALE_FLOOR * (0.1 / (q + 1e-9)) ** 2 * simulated) ** 2
+    )
     covariance = np.diag(scatter) + sum(np.outer(relative(unknown), relative(unknown)) for unknown in unknowns)
     weights = np.linalg.solve(covariance, relative(signal))
     precision = float(weights @ relative(signal))
@@ -63,4 +71,6 @@ def _smooth_sources(twin: np.ndarray, noise: np.ndarray, response: np.ndarray, q
     shapes = np.array([response * q ** (2 * n) for n in range(3)])
     sources = response * max(float((twin - noise)[used].sum() / response[used].sum()), 0)
     weights = 1 / (sources + noise)[used]
-    return np.maximum(np.tensordot(np.linalg.lstsq((shapes[:, used] * weights).T, (twin - noise)[used] * weights)[0], shapes, 1), 0)
+    return np.maximum(
+        np.tensordot(np.linalg.lstsq((shapes[:, used] * weights).T, (twin - noise)[used] * weights)[0], shapes, 1), 0
+    )

@@ -9,9 +9,9 @@ import numpy as np
 from bayes.least_squares import BestFit, best_fit, finite_differences
 from bayes.models import PowerLaw
 from bayes.nested import Posterior, sample
-from bayes.total import PofD
 from bayes.prior import draw_curves
 from bayes.stacking import Stack
+from bayes.total import PofD
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.runtime.progress import advance
 from radiocnn.runtime.refusal import Refusal
@@ -25,7 +25,10 @@ _LIVE_POINTS, _POWER_LAW_LIVE_POINTS = 300, 900  # free breaks and ends make sev
 
 
 def fit_best(problem: Problem, extra_starts: Sequence[np.ndarray] = ()) -> BestFit:
-    starts = np.random.default_rng(0).standard_normal((_N_STARTS, len(problem.names))) * np.linspace(0, 1, _N_STARTS)[:, None]
+    starts = (
+        np.random.default_rng(0).standard_normal((_N_STARTS, len(problem.names)))
+        * np.linspace(0, 1, _N_STARTS)[:, None]
+    )
     for i, name in enumerate(problem.names):  # the rare skies lie where the prior is flat, so no slope leads there
         if name.endswith("cut"):
             starts[1:7, i] = np.linspace(-3.3, -2.2, 6)

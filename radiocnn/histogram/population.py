@@ -76,15 +76,22 @@ def count_population(
     first = fit_best(problem).z
     covariances = [multinomial_covariance(h.fractions, min(h.total, _MOST_SOURCES)) for h in problem.histograms]
     if stacking.method == "exact":
-        moved = [(image.scatter + image.scatter_error, image.halo_ujy), (image.scatter, image.halo_ujy + image.halo_error_ujy)]
+        moved = [
+            (image.scatter + image.scatter_error, image.halo_ujy),
+            (image.scatter, image.halo_ujy + image.halo_error_ujy),
+        ]
         for other in (builder.problem(image.offset, *values) for values in moved):
-            for covariance, p, q in zip(covariances, other.probabilities(first[None]), problem.probabilities(first[None]), strict=True):
+            for covariance, p, q in zip(
+                covariances, other.probabilities(first[None]), problem.probabilities(first[None]), strict=True
+            ):
                 covariance += (p - q).T @ (p - q)
         if not stacking.joint:
             residuals = total.problem.residuals
             draws = randomised_draws(residuals, finite_differences(residuals), total.best, _N_TOTAL_DRAWS, rng)
             covariances = [a + b for a, b in zip(covariances, problem.carried_covariances(first, draws), strict=True)]
-    problem = problem.with_histograms([replace(h, covariance=c) for h, c in zip(problem.histograms, covariances, strict=True)])
+    problem = problem.with_histograms(
+        [replace(h, covariance=c) for h, c in zip(problem.histograms, covariances, strict=True)]
+    )
     confusion = _confusion(problem, first)
     model = settings.population_model(setup.centre(settings), setup.bins, builder.n_sources, builder.area_deg2)
     problem = replace(problem, model=model)
@@ -96,13 +103,21 @@ def count_population(
         problem = replace(problem, total_z=None)
         best = replace(best, z=np.r_[best.z, total.best.z])
     posterior = run_sampler(_as_sampled(problem, settings), settings, rng, "Sampling the stack")
-    meta = pixels.meta(setup) | {"method": f"stack ({stacking.method}{', joint' * stacking.joint})", "area_deg2": builder.area_deg2}
-    meta["inputs"] = meta["inputs"] | {"catalogue": catalogue.name}
+    meta = pixels.meta(setup) | {
+        "method": f"stack ({stacking.method}{', joint' * stacking.joint})",
+        "area_deg2": builder.area_deg2,
+    }
+    meta["inputs"] = field.inputs | {"catalogue": catalogue.name}
     meta |= _findings(setup, positions, problem, posterior, image, confusion)
     meta["confusion_noise_ujy"] = confusion_noise(setup.match.rms_ujy, survey.noise_ujy)
     return counts_of(problem, posterior, best, setup.bins, settings, meta).showing(
         area=pixels.overview.diagnostics(setup.preparer.bright_ujy)["area"],
-        stack={"image_ujy": image.image_ujy, "pixel_arcsec": survey.pixel_arcsec, "null_ujy": positions.null_ujy, "values_ujy": positions.excess_ujy},
+        stack={
+            "image_ujy": image.image_ujy,
+            "pixel_arcsec": survey.pixel_arcsec,
+            "null_ujy": positions.null_ujy,
+            "values_ujy": positions.excess_ujy,
+        },
         confusion=vars(confusion),
     )
 
@@ -120,18 +135,28 @@ class _Builder:
             values = positions.values_ujy[zone_of == zone]
             if len(values) < MIN_SOURCES:
                 continue
-            counts = np.bincount((np.searchsorted(fine.edges_ujy, values, side="right") - 1).clip(0), minlength=len(fine.edges_ujy))
+            counts = np.bincount(
+                (np.searchsorted(fine.edges_ujy, values, side="right") - 1).clip(0), minlength=len(fine.edges_ujy)
+            )
             map_edges = total.problem.zones[i].histogram.edges_ujy
-            top_ujy = centre_and_width(fine.edges_ujy, fine.counts[zone])[0] + 3 * setup.bins.s_hi_ujy / fine.levels[zone]
+            top_ujy = (
+                centre_and_width(fine.edges_ujy, fine.counts[zone])[0] + 3 * setup.bins.s_hi_ujy / fine.levels[zone]
+            )
             fewest = min(max(_FEWEST_IN_A_BIN, len(values) / 2000), len(values) // 3)
             histogram = coarse_histogram(fine.edges_ujy, counts, max(top_ujy, map_edges[-1]), fewest, map_edges[0])
-            rough = replace(histogram, covariance=multinomial_covariance(histogram.fractions, min(histogram.total, 1e5)))
+            rough = replace(
+                histogram, covariance=multinomial_covariance(histogram.fractions, min(histogram.total, 1e5))
+            )
             self._zones.append((rough, Surroundings(total.problem, i, histogram.edges_ujy, method), fine.levels[zone]))
             self.n_sources += len(values)
             self.area_deg2 += float(fine.counts[zone].sum()) * setup.preparer.survey.pixel_deg2
         if not self._zones:
-            raise Refusal(f"No noise zone of {setup.field.name} holds {MIN_SOURCES} positions of {positions.name}; give more.")
-        self._model = FitSettings().population_model(setup.centre(FitSettings()), setup.bins, self.n_sources, self.area_deg2)
+            raise Refusal(
+                f"No noise zone of {setup.field.name} holds {MIN_SOURCES} positions of {positions.name}; give more."
+            )
+        self._model = FitSettings().population_model(
+            setup.centre(FitSettings()), setup.bins, self.n_sources, self.area_deg2
+        )
 
     def problem(self, offset: np.ndarray, scatter: float, halo_ujy: float) -> Stack:
         """With the free-form model, for positions that are off by ``offset`` and ``scatter`` pixels."""
@@ -164,7 +189,9 @@ def _confusion(problem: Stack, z: np.ndarray) -> Confusion:
     zone, total_z = problem.zones[i], problem.total_z
     assert total_z is not None
     effective, gaussian = (
-        zone.surroundings.deflection.inversion.probabilities(replace(zone.surroundings, formula=formula).transform(total_z[None]))[0]
+        zone.surroundings.deflection.inversion.probabilities(
+            replace(zone.surroundings, formula=formula).transform(total_z[None])
+        )[0]
         for formula in ("exact", "ordinary")
     )
     n_sources = sum(histogram.total for histogram in problem.histograms)

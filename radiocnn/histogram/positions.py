@@ -57,13 +57,19 @@ class Positions:
 
         mean = peeled[valid].mean(dtype=float)
         y, x = usable(self._at)
-        self._rows.append(np.array([restored[y, x], level[y, x], (peeled[y, x] - mean) * level[y, x], y + origin[0], x + origin[1]]))
+        self._rows.append(
+            np.array([restored[y, x], level[y, x], (peeled[y, x] - mean) * level[y, x], y + origin[0], x + origin[1]])
+        )
         null_y, null_x = usable(self._random)
         self._null.append((peeled[null_y, null_x] - mean) * level[null_y, null_x])
 
         side = self.image_sums.shape[1]
-        faint = np.flatnonzero(peeled[y, x] < 0.8 * LEFT_BY_CLEAN * self._setup.preparer.peel_ujy)[:: self._cutout_stride]
-        cutouts = np.lib.stride_tricks.sliding_window_view(np.where(prepared.blank, 0, prepared.peeled - np.float32(mean)), (side, side))
+        faint = np.flatnonzero(peeled[y, x] < 0.8 * LEFT_BY_CLEAN * self._setup.preparer.peel_ujy)[
+            :: self._cutout_stride
+        ]
+        cutouts = np.lib.stride_tricks.sliding_window_view(
+            np.where(prepared.blank, 0, prepared.peeled - np.float32(mean)), (side, side)
+        )
         faint = faint[np.argsort(y[faint], kind="stable")]  # groups are strips, so that their errors are independent
         for group, chosen in enumerate(np.array_split(faint, N_GROUPS)):
             self.image_sums[group] += cutouts[y[chosen], x[chosen]].sum(axis=0)

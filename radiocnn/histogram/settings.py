@@ -42,7 +42,12 @@ class FitSettings:
     nuisances: Nuisances | None = None
 
     def __post_init__(self) -> None:
-        for option, kind in (("model", ModelName), ("priors", Priors), ("likelihood", Likelihood), ("sampler", Sampler)):
+        for option, kind in (
+            ("model", ModelName),
+            ("priors", Priors),
+            ("likelihood", Likelihood),
+            ("sampler", Sampler),
+        ):
             require_choice(getattr(self, option), kind, option)
         if self.priors == "table-2" and self.model not in tuple("ABCD"):
             raise Refusal("--priors table-2 belongs to the power laws; add --model A, B, C or D.")

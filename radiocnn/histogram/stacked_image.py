@@ -27,11 +27,15 @@ class StackedImage:
     halo_error_ujy: float
 
 
-def fit_stacked_image(sums: np.ndarray, counts: np.ndarray, survey: Survey, scatter: float, clustered: bool) -> StackedImage:
-    """``sums`` (groups, side, side) add up ``counts`` cutouts each; errors come from leaving out one group at a time."""
+def fit_stacked_image(
+    sums: np.ndarray, counts: np.ndarray, survey: Survey, scatter: float, clustered: bool
+) -> StackedImage:
+    """``sums`` (groups, side, side) add up ``counts`` cutouts each; errors come from leaving out each group."""
     sums, counts = sums[counts > 0], counts[counts > 0]
     if len(counts) < 4:
-        return StackedImage(np.zeros(sums.shape[1:]), np.full(2, np.nan), np.full(2, np.nan), np.zeros(2), scatter, 0, 0, 0)
+        return StackedImage(
+            np.zeros(sums.shape[1:]), np.full(2, np.nan), np.full(2, np.nan), np.zeros(2), scatter, 0, 0, 0
+        )
     image = sums.sum(axis=0) / counts.sum()
     samples = (sums.sum(axis=0) - sums) / (counts.sum() - counts)[:, None, None]
     half = len(image) // 2
@@ -69,4 +73,6 @@ def fit_stacked_image(sums: np.ndarray, counts: np.ndarray, survey: Survey, scat
         basis = shapes(offset[0], offset[1], scatter**2)
         halos = basis[image.size // 2, 1:] @ np.linalg.lstsq(basis, samples.reshape(len(samples), -1).T)[0][1:]
     measured = fit.x[:2] if detected else np.full(2, np.nan)
-    return StackedImage(image, measured, errors[:2], offset, scatter, scatter_error, float(halos.mean()), float(error(halos)))
+    return StackedImage(
+        image, measured, errors[:2], offset, scatter, scatter_error, float(halos.mean()), float(error(halos))
+    )

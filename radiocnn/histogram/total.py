@@ -60,7 +60,9 @@ class Setup:
         nuisances = settings.nuisances or Nuisances.real_sky(field.psf is not None, noise_known)
         margin = math.ceil(3 * survey.beam.bmaj_arcsec / survey.pixel_arcsec)
         preparer = Preparer(survey, bins or FluxBins.for_noise(survey.noise_ujy), margin)
-        return cls(field, match, nuisances.without("clean_depth") if preparer.redoes_clean(field) else nuisances, preparer)
+        return cls(
+            field, match, nuisances.without("clean_depth") if preparer.redoes_clean(field) else nuisances, preparer
+        )
 
     @property
     def bins(self) -> FluxBins:
@@ -99,7 +101,9 @@ class Pixels:
         fewest = MIN_BEAMS / 2 * survey.beam.area_arcsec2 / survey.pixel_arcsec**2
         if fine is None or fine.counts.sum(axis=1).max() < fewest:
             raise Refusal(f"{setup.field.name} has too little area left once it is masked; give a larger map.")
-        return cls(fine, overview, np.flatnonzero(fine.counts.sum(axis=1) >= fewest), spectrum / max(n_pixels, 1), n_pixels)
+        return cls(
+            fine, overview, np.flatnonzero(fine.counts.sum(axis=1) >= fewest), spectrum / max(n_pixels, 1), n_pixels
+        )
 
     def meta(self, setup: Setup) -> dict[str, Any]:
         return {
@@ -170,7 +174,9 @@ def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Images, 
     if not pixels.n_spectrum_pixels:
         return problem
     simulated = _spectrum(preparer.simulated(twin.restored, twin.residual, 1.0), survey.fwhm_px)[0]
-    measured = clustered_variance(pixels.spectrum, pixels.n_spectrum_pixels, simulated, replace(survey, noise_ujy=noise_ujy), setup.nuisances)
+    measured = clustered_variance(
+        pixels.spectrum, pixels.n_spectrum_pixels, simulated, replace(survey, noise_ujy=noise_ujy), setup.nuisances
+    )
     beam_deg2 = survey.beam.area_arcsec2 / 3600**2
     return replace(problem, clustered_power=ClusteredPower(*measured, beam_deg2, LEFT_BY_CLEAN * preparer.peel_ujy))
 
@@ -183,7 +189,9 @@ def _zone(setup: Setup, pixels: Pixels, beams: Beams, i: int) -> Zone:
     fewest = max(_FEWEST_BEAMS * beam_px, _SMALLEST_FRACTION * counts.sum())
     top_ujy = median + max(3 * setup.bins.s_hi_ujy / level, 5 * width)
     histogram = coarse_histogram(fine.edges_ujy, counts, top_ujy, fewest, median - 7 * width)
-    rough = multinomial_covariance(histogram.fractions, histogram.total / beam_px) + np.diag((0.003 * histogram.fractions) ** 2)
+    rough = multinomial_covariance(histogram.fractions, histogram.total / beam_px) + np.diag(
+        (0.003 * histogram.fractions) ** 2
+    )
 
     # Whatever else is Gaussian cannot be told from noise, so its uncertainty widens the noise's prior.
     confusion = max((setup.match.rms_ujy / survey.noise_ujy) ** 2 - 1, 0)
@@ -217,8 +225,15 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
     """
     moments, (noise, zero, clustering) = problem.grid.moments(problem.curves(z)), problem.nuisances(z, i)
     nominal = problem.deflections[i]
-    zones = [replace(problem.zones[i], response=beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
+    zones = [
+        replace(problem.zones[i], response=beams.response(v).scaled(1 / level))
+        for v in one_sigma_values(beams.nuisances)
+    ]
     moved = [zone.deflection(problem.grid).probabilities(moments, noise, zero, clustering) for zone in zones]
     spread = 0.75 * beams.nuisances.noise_variation
-    moved.append(sum(nominal.probabilities(moments, noise * (1 + sign * spread), zero, clustering) for sign in (-1, 1)) / 2)
+    moved.append(
+        np.mean(
+            [nominal.probabilities(moments, noise * (1 + sign * spread), zero, clustering) for sign in (-1, 1)], axis=0
+        )
+    )
     return np.vstack(moved) - nominal.probabilities(moments, noise, zero, clustering)

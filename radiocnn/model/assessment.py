@@ -16,6 +16,9 @@ from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import label
 from radiocnn.model.evaluation import Trials, run_trials
 from radiocnn.model.model import Model
+from radiocnn.model.prediction import expected_counts
+from radiocnn.network.features import LEARNED
+from radiocnn.network.pooled import PooledNetwork
 from radiocnn.runtime.parallel import parallel_map
 from radiocnn.runtime.progress import tracked
 from radiocnn.simulation.skies import Family
@@ -47,6 +50,18 @@ class Assessment:
         if self.trials.predicted.size:
             return self.trials.residuals()
         return _map_wide(np.median(self.coverages[-1].draws, axis=1) * self.model.tile_deg2, self.trials.labels)
+
+    @cached_property
+    def learned_gain(self) -> np.ndarray | None:
+        """How many times wider each bin's posterior is without the learned filters, for the central sky."""
+        network = self.model.network
+        if not (isinstance(network, PooledNetwork) and network.backbone.n_learned):
+            return None
+        blind = replace(network, emulator=network.emulator.ignoring(np.array(network.feature_names) == LEARNED))
+        area_deg2 = self.trials.n_tiles[-1] * self.model.tile_deg2
+        models = replace(self.model, network=blind), self.model
+        without, whole = (expected_counts(model, area_deg2, np.random.default_rng(0)).ln_sigma for model in models)
+        return without / whole
 
     @cached_property
     def table(self) -> Table:
@@ -85,11 +100,15 @@ def assess(model: Model, data: MapSource, work: Path) -> Assessment:
     covered = centre.integrate(edges) > 0
     bumps = [centre.between(*edges[i : i + 2]).times(_BUMP) if covered[i] else None for i in range(N_BINS)]
     probes = [(centre, bump) for bump in (None, *bumps)] + [(sky, None) for sky in unusual_skies(centre, edges[0])]
-    results = tracked(parallel_map(partial(_probe, replace(model, calibration=None)), probes), "Probing with bumps", len(probes))
+    results = tracked(
+        parallel_map(partial(_probe, replace(model, calibration=None)), probes), "Probing with bumps", len(probes)
+    )
     answers, labels = map(np.array, zip(*results, strict=True))
     ln_n = np.log(np.maximum(answers[: 1 + N_BINS], 1e-2))
     response = (ln_n[1:] - ln_n[0]) / math.log(1 + _BUMP)
-    return Assessment(model, trials, data.get("test", 0), response, _map_wide(answers[1 + N_BINS :], labels[1 + N_BINS :]))
+    return Assessment(
+        model, trials, data.get("test", 0), response, _map_wide(answers[1 + N_BINS :], labels[1 + N_BINS :])
+    )
 
 
 def _map_wide(per_tile: np.ndarray, labels: np.ndarray) -> Residuals:

@@ -7,18 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bayes.curve import CountCurve
 from radiocnn.calibration.coverage import Coverage
 from radiocnn.calibration.paper_errors import MapErrors, Residuals
 from radiocnn.calibration.widening import Widening
 from radiocnn.data.store import MapSource
-from radiocnn.data.tiles import TileSums
 from radiocnn.model.model import Model
 from radiocnn.network.paper import PaperNetwork
-from radiocnn.runtime.parallel import parallel_map
-from radiocnn.runtime.progress import tracked
 from radiocnn.runtime.work import Arrays, digest, pack, resumable_map, unpack_joined
-from radiocnn.simulation.skies import Family
 
 _SIDES = (1, 5)  # in tiles, of the parts of each map that are tried besides the whole
 _N_DRAWS = 200
@@ -48,7 +43,9 @@ class Trials:
 
     def coverage(self, model: Model, area: int = -1) -> Coverage:
         """With the model's calibration applied."""
-        cases = zip(self.draws[:, area], self.valid_tiles[:, area], self.misfit[:, area], self.n_features[:, area], strict=True)
+        cases = zip(
+            self.draws[:, area], self.valid_tiles[:, area], self.misfit[:, area], self.n_features[:, area], strict=True
+        )
         if isinstance(model.calibration, Widening):
             draws = [model.calibration.apply(*case) for case in cases]
         elif isinstance(model.calibration, MapErrors):
@@ -90,7 +87,13 @@ def _try_maps(model: Model, data: MapSource, split: str, n_tiles: tuple[int, ...
             density = made.labels[chosen].sum(axis=1).mean() / max(made.labels.sum(axis=1).mean(), 1e-9)
             fit = (estimate.fit.misfit, estimate.fit.n_features) if estimate.fit else (0.0, 1)
             cases.append((estimate.draws, rate * density, tiles[chosen].n_tiles, *fit))
-        row = dict(zip(("draws", "truth", "valid_tiles", "misfit", "n_features"), map(np.array, zip(*cases, strict=True)), strict=True))
+        row = dict(
+            zip(
+                ("draws", "truth", "valid_tiles", "misfit", "n_features"),
+                map(np.array, zip(*cases, strict=True)),
+                strict=True,
+            )
+        )
         predicted = tiles.sums if isinstance(model.network, PaperNetwork) else tiles.sums[:, :0]
         rows.append(row | {"labels": made.labels, "predicted": predicted.astype(np.float32)})
     return pack({name: np.array([row[name] for row in rows]) for name in rows[0]})
@@ -102,6 +105,11 @@ def calibrated(model: Model, data: MapSource, work: Path) -> Model:
     if isinstance(model.network, PaperNetwork):
         whole = trials.residuals()
         residuals = tuple(trials.residuals(area).mean_delta_r for area in areas)
-        return replace(model, calibration=MapErrors(trials.n_tiles, residuals, whole.sigma, whole.hdi68, whole.sigma_l.mean(axis=0)))
+        return replace(
+            model,
+            calibration=MapErrors(trials.n_tiles, residuals, whole.sigma, whole.hdi68, whole.sigma_l.mean(axis=0)),
+        )
     pulls = [trials.coverage(replace(model, calibration=None), area).pulls for area in areas]
-    return replace(model, calibration=Widening.learn(trials.n_tiles, pulls, list((trials.misfit / trials.n_features).T)))
+    return replace(
+        model, calibration=Widening.learn(trials.n_tiles, pulls, list((trials.misfit / trials.n_features).T))
+    )

@@ -39,11 +39,15 @@ def read_model(folder: str | Path, label: str | None = None) -> Model:
         for entry in sorted(folder.iterdir()):
             expected = entry.name in (_DESCRIPTION, _ARRAYS, _WEIGHTS) or entry.suffix in _HARMLESS
             if not (expected or entry.name.startswith(".")):
-                raise Refusal(f"{folder} holds {entry.name}, which is no part of a model and may carry code; remove it.")
+                raise Refusal(
+                    f"{folder} holds {entry.name}, which is no part of a model and may carry code; remove it."
+                )
         record = json.loads((folder / _DESCRIPTION).read_text("utf-8-sig"))
         if record["format_version"] > FORMAT_VERSION:
             raise Refusal(f"{folder} was written by a newer radiocnn; upgrade to read it.")
         model: Model = from_record(Model, record["model"], unpack(folder / _ARRAYS))
         network = model.network.model
         network.load_weights(folder / _WEIGHTS)
-        return replace(model, network=model.network.with_weights(tuple(network.get_weights())), label=label or str(folder))
+        return replace(
+            model, network=model.network.with_weights(tuple(network.get_weights())), label=label or str(folder)
+        )

@@ -13,7 +13,7 @@ from radiocnn.data.recipe import Recipe
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Fit
+from radiocnn.network.posterior import Fit, Zone, zones_of
 from radiocnn.preparation.prepare import Preparer
 from radiocnn.simulation.priors import count_prior
 from radiocnn.simulation.survey import Survey
@@ -78,9 +78,13 @@ class Model:
             if isinstance(self.calibration, MapErrors):
                 return Estimate(self.calibration.draws(per_tile, tiles.n_tiles) / self.tile_deg2)
             return Estimate(per_tile[None] / self.tile_deg2)
-        fit = self.network.fit(tiles, self.prior, ("clean_depth",) * own_clean, n_draws, rng)
+        return self.posterior(zones_of(tiles), own_clean, n_draws, rng)
+
+    def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
+        assert isinstance(self.network, PooledNetwork)
+        fit = self.network.fit(zones, self.prior, ("clean_depth",) * own_clean, n_draws, rng)
         parts = np.array_split(fit.curves.ln_n, math.ceil(n_draws / 500))
         draws = np.concatenate([replace(fit.curves, ln_n=part).integrate(self.bins.edges_ujy) for part in parts])
         if isinstance(self.calibration, Widening):
-            draws = self.calibration.apply(draws, tiles.n_tiles, fit.misfit, fit.n_features)
+            draws = self.calibration.apply(draws, sum(zone.n_tiles for zone in zones), fit.misfit, fit.n_features)
         return Estimate(draws, fit)

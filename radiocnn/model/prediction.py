@@ -12,7 +12,7 @@ from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.model.model import Model
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Fit
+from radiocnn.network.posterior import Fit, Zone
 from radiocnn.preparation.confusion import expected_power
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import Levels, measure_levels
@@ -63,7 +63,9 @@ def observe(model: Model, field: Field) -> Observed:
         "area_deg2": tiles.n_tiles * model.tile_deg2 * pixel_ratio,
         "noise_ujy": levels.scale * model.survey.noise_ujy,
     }
-    return Observed(field.name, tiles, preparer.redoes_clean(field), pixel_ratio, meta, overview.diagnostics(preparer.bright_ujy))
+    return Observed(
+        field.name, tiles, preparer.redoes_clean(field), pixel_ratio, meta, overview.diagnostics(preparer.bright_ujy)
+    )
 
 
 def combine(fields: list[Observed]) -> Observed:
@@ -84,7 +86,11 @@ def predict(model: Model, observed: Observed, rng: np.random.Generator, n_draws:
     if isinstance(model.network, PooledNetwork):
         _require_no_stripes(model, observed)
     estimate = model.estimate(observed.tiles, observed.own_clean, n_draws, rng)
-    meta = {"method": f"network ({model.network.name})", "model": model.label, "survey": str(model.survey)} | observed.meta
+    meta = {
+        "method": f"network ({model.network.name})",
+        "model": model.label,
+        "survey": str(model.survey),
+    } | observed.meta
     parameters = {}
     if estimate.fit is not None:
         _require_explained(model, observed, estimate.fit)
@@ -101,11 +107,10 @@ def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) ->
     """The posterior for a map of the prior's central sky whose features came out exactly at their mean."""
     if not isinstance(model.network, PooledNetwork):
         raise Refusal(f"The model {model.label} is a paper network, and a forecast needs a pooled one.")
-    n_valid = np.array([area_deg2 / model.survey.pixel_deg2])
-    tiles = TileSums(n_valid, n_valid[:, None] * model.network.mean_features(model.prior.centre), np.ones(1), np.zeros(0))
+    zone = Zone(model.network.mean_features(model.prior.centre), area_deg2 / model.tile_deg2, np.ones(1))
     meta = {"method": "forecast", "model": model.label, "survey": str(model.survey), "inputs": {}}
     meta |= {"frequency_hz": model.survey.frequency_hz, "area_deg2": area_deg2}  # type: ignore[dict-item]
-    return Counts.from_draws(model.estimate(tiles, False, N_DRAWS, rng).draws, model.prior_draws, model.bins, meta)
+    return Counts.from_draws(model.posterior([zone], False, N_DRAWS, rng).draws, model.prior_draws, model.bins, meta)
 
 
 def _matching_step(model: Model, field: Field) -> int:
@@ -118,8 +123,15 @@ def _matching_step(model: Model, field: Field) -> int:
             f"{survey.pixel_arcsec:.3g} or a whole fraction of that; {_OWN_MODEL}."
         )
     beam = image.pixel_beam
-    if replace(beam, bmaj_arcsec=beam.bmaj_arcsec * scale, bmin_arcsec=beam.bmin_arcsec * scale).difference(survey.beam) > _BEAM_TOLERANCE:
-        raise Refusal(f"{field.name} has a beam of {beam} and the model {model.label} one of {survey.beam}; {_OWN_MODEL}.")
+    if (
+        replace(beam, bmaj_arcsec=beam.bmaj_arcsec * scale, bmin_arcsec=beam.bmin_arcsec * scale).difference(
+            survey.beam
+        )
+        > _BEAM_TOLERANCE
+    ):
+        raise Refusal(
+            f"{field.name} has a beam of {beam} and the model {model.label} one of {survey.beam}; {_OWN_MODEL}."
+        )
     if abs(field.frequency_hz / survey.frequency_hz - 1) > _FREQUENCY_TOLERANCE:
         raise Refusal(
             f"{field.name} is at {field.frequency_hz / 1e6:.5g} MHz and the model {model.label} at "
@@ -135,9 +147,14 @@ def _matching_levels(model: Model, field: Field, step: int) -> Levels:
     if not lo / _NOISE_TOLERANCE < typical < hi * _NOISE_TOLERANCE:
         noise = model.survey.noise_ujy
         span = f"{lo * noise:.3g}" + (f" to {hi * noise:.3g}" if hi > lo else "")
-        raise Refusal(f"{field.name} has about {typical * noise:.3g} uJy/beam of noise and the model {model.label} {span}; {_OWN_MODEL}.")
+        raise Refusal(
+            f"{field.name} has about {typical * noise:.3g} uJy/beam of noise and the model {model.label} "
+            f"{span}; {_OWN_MODEL}."
+        )
     levels = levels.within(lo / _LEVEL_SLACK, hi * _LEVEL_SLACK, float(np.clip(typical, lo, hi)))
-    if isinstance(model.network, PaperNetwork):  # it cannot rescale fluxes, so it takes only the parts with its own noise
+    if isinstance(
+        model.network, PaperNetwork
+    ):  # it cannot rescale fluxes, so it takes only the parts with its own noise
         fits = np.abs(np.log(levels.relative)) < math.log(_LEVEL_SLACK)
         return replace(levels, relative=np.where(fits, 1.0, 2.0), scale=1.0, usable=(0.5, 1.001))
     return levels
@@ -161,7 +178,10 @@ def _require_explained(model: Model, observed: Observed, fit: Fit) -> None:
         return
     names = model.recipe.simulator.nuisances.names
     suspects = [(abs(z), f"its {name.replace('_', ' ')}") for z, name in zip(fit.best_nuisance_z, names, strict=True)]
-    suspects += [(abs(pull), f"what it shows in {name}") for pull, name in zip(fit.pulls, model.network.feature_names, strict=True)]
+    suspects += [
+        (abs(pull), f"what it shows in {name}")
+        for pull, name in zip(fit.pulls, model.network.feature_names, strict=True)
+    ]
     suspects.append((float(np.abs(fit.best_count_z).max()), "its counts, for which --widen would loosen the prior"))
     sigma, what = max(suspects)
     raise Refusal(

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from bayes.prior import CountPrior
-from radiocnn.data.tiles import TILE
-from radiocnn.simulation.priors import central_counts, count_prior
 from radiocnn.data.recipe import validate
 from radiocnn.data.store import DataSet, MapSource
+from radiocnn.data.tiles import TILE
 from radiocnn.model.evaluation import run_trials
 from radiocnn.model.model import Model
 from radiocnn.network.paper import PaperNetwork, train_paper
@@ -22,6 +21,7 @@ from radiocnn.network.settings import SETTINGS, PaperSettings, Settings
 from radiocnn.network.training import History
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import digest
+from radiocnn.simulation.priors import central_counts, count_prior
 
 _FEWEST_SKIES = 150
 _ARCHITECTURE = ("filters_1", "filters_2", "kernel_size", "learned_filters")
@@ -33,7 +33,9 @@ def settings_of(network: str, given: Mapping[str, Any] | None, parent: Model | N
         raise Refusal(f"--network must be one of {', '.join(SETTINGS)}, not '{network}'.")
     if parent is not None and parent.network.name != network:
         raise Refusal(f"The model {parent.label} is a {parent.network.name} network; change --network or --from.")
-    inherited = {key: value for key, value in json.loads(parent.settings).items() if key in _ARCHITECTURE} if parent else {}
+    inherited = (
+        {key: value for key, value in json.loads(parent.settings).items() if key in _ARCHITECTURE} if parent else {}
+    )
     return validate(SETTINGS[network], {**(given or {}), **inherited}, f"the settings of {network}")
 
 
@@ -48,7 +50,9 @@ def suited(data: MapSource, network: str) -> MapSource:
         return data
     sky = simulator.sky
     if not isinstance(sky, CountPrior):
-        sky = count_prior(central_counts(simulator.survey.frequency_hz, simulator.bins, table=sky.centre), simulator.bins)
+        sky = count_prior(
+            central_counts(simulator.survey.frequency_hz, simulator.bins, table=sky.centre), simulator.bins
+        )
     n_maps = max(data.count("train") * recipe.tiles_per_map("train") // 16, 4 * _FEWEST_SKIES)
     small = replace(recipe, simulator=replace(simulator, sky=sky)).resized(pixels=4 * TILE, train=n_maps)
     return replace(small, test_pixels=recipe.simulator_of("test").pixels)
@@ -68,7 +72,9 @@ def shortened(data: MapSource, settings: Settings, fraction: float) -> tuple[Map
     return (replace(data, recipe=fewer) if isinstance(data, DataSet) else fewer), settings
 
 
-def train_model(data: MapSource, settings: Settings, seed: int, work: Path, parent: Model | None = None) -> tuple[Model, History]:
+def train_model(
+    data: MapSource, settings: Settings, seed: int, work: Path, parent: Model | None = None
+) -> tuple[Model, History]:
     """An uncalibrated model. Pieces in ``work`` are reused by any later call that would make the same ones."""
     start = parent.network if parent else None
     network: PaperNetwork | PooledNetwork

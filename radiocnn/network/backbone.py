@@ -6,20 +6,17 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from scipy.interpolate import BSpline
 
-from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.data.tiles import TILE
-from radiocnn.network.filters import FILTER_NAMES
+from radiocnn.network.features import LOWEST, N_FILTERS, N_SLOTS, SLOT_WIDTH, spacings
+from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.network.settings import PooledSettings
 from radiocnn.network.training import History, fit
 from radiocnn.sky.bins import N_BINS
 
-N_FILTERS = len(FILTER_NAMES)
-N_SOFT_BINS = 10
-_N_HARD_BINS, _LOWEST, _HIGHEST = 96, -4.0, 8.0  # in units of each filter's expected rms
 _BATCH = 16
 _HIDDEN = 12
+_RIDGE = 10.0
 _TANH_SCALE = 3.0
 
 
@@ -31,38 +28,32 @@ class FilterBank(layers.Layer):
 
     def __init__(self, half_width: int, **options: object) -> None:
         super().__init__(**options)
-        self.kernels = self.add_weight(shape=(2 * half_width + 1,) * 2 + (N_FILTERS,), initializer="zeros", trainable=False)
+        self.kernels = self.add_weight(
+            shape=(2 * half_width + 1,) * 2 + (N_FILTERS,), initializer="zeros", trainable=False
+        )
 
     def call(self, tiles: keras.KerasTensor) -> keras.KerasTensor:
         shifted = [ops.pad(self.kernels, [(dy, 1 - dy), (dx, 1 - dx), (0, 0)]) for dy in (0, 1) for dx in (0, 1)]
         return ops.conv(tiles[..., None], ops.concatenate(shifted, axis=-1)[:, :, None, :], strides=2)
 
 
-class SoftHistograms(layers.Layer):
-    """Each filter's valid pixels, counted in overlapping bins: a fine histogram projected on cubic splines."""
-
-    def build(self, filtered_shape: tuple[int, ...], valid_shape: tuple[int, ...]) -> None:
-        centres = np.linspace(_LOWEST, _HIGHEST, 2 * _N_HARD_BINS + 1)[1::2]
-        position = np.interp(np.arcsinh(centres / 2), np.arcsinh(np.array([-3.2, 7.0]) / 2), [0, N_SOFT_BINS - 3])
-        splines = BSpline.design_matrix(position, np.arange(-3, N_SOFT_BINS + 1), 3).toarray()
-        # The splines sum to one, so nothing is lost by dropping the lowest two. Masked pixels are sent under them.
-        self.projection = splines[:, 2:].astype(np.float32)
+class Histograms(layers.Layer):
+    """The pooling of the fixed filters: how many of each one's valid pixels fall in each of 128 slots."""
 
     def call(self, filtered: keras.KerasTensor, valid: keras.KerasTensor) -> keras.KerasTensor:
-        per_unit = _N_HARD_BINS / (_HIGHEST - _LOWEST)
         sink = np.eye(4, dtype=np.float32).repeat(N_FILTERS, axis=1).reshape(2, 2, 1, -1) * 1e9
-        shift = ops.conv(valid[..., None] - 1, sink, strides=2) - _LOWEST * per_unit
-        slot = ops.cast(ops.clip(filtered * per_unit + shift, 0, _N_HARD_BINS - 1), "int32")
+        shift = ops.conv(valid[..., None] - 1, sink, strides=2) - LOWEST / SLOT_WIDTH  # masked pixels sink to slot 0
+        slot = ops.cast(ops.clip(filtered / SLOT_WIDTH + shift, 0, N_SLOTS - 1), "int32")
         # Long rows, because broadcasting along a short last axis is slow.
-        filter_starts = np.tile(np.arange(N_FILTERS, dtype=np.int32) * _N_HARD_BINS, TILE * 4)
-        starts = np.arange(_BATCH, dtype=np.int32)[:, None, None] * N_FILTERS * _N_HARD_BINS + filter_starts
+        filter_starts = np.tile(np.arange(N_FILTERS, dtype=np.int32) * N_SLOTS, TILE * 4)
+        starts = np.arange(_BATCH, dtype=np.int32)[:, None, None] * N_FILTERS * N_SLOTS + filter_starts
         index = ops.reshape(slot, (_BATCH, TILE // 4, -1)) + starts
-        counts = ops.bincount(ops.reshape(index, (-1,)), minlength=_BATCH * N_FILTERS * _N_HARD_BINS)
-        soft = ops.matmul(ops.reshape(ops.cast(counts, "float32"), (-1, _N_HARD_BINS)), self.projection)
-        return ops.reshape(soft, (_BATCH, N_FILTERS * (N_SOFT_BINS - 2)))
+        counts = ops.bincount(ops.reshape(index, (-1,)), minlength=_BATCH * N_FILTERS * N_SLOTS)
+        masked = ops.sum(1 - valid, axis=(1, 2))[:, None] * np.tile(np.eye(N_SLOTS, dtype=np.float32)[0], N_FILTERS)
+        return ops.reshape(ops.cast(counts, "float32"), (_BATCH, -1)) - masked
 
     def compute_output_shape(self, filtered_shape: tuple[int, ...], valid_shape: tuple[int, ...]) -> tuple[int, int]:
-        return _BATCH, N_FILTERS * (N_SOFT_BINS - 2)
+        return _BATCH, N_FILTERS * N_SLOTS
 
 
 def build_backbone(half_width: int, n_learned: int) -> keras.Model:
@@ -71,7 +62,7 @@ def build_backbone(half_width: int, n_learned: int) -> keras.Model:
     valid = keras.Input((TILE, TILE), batch_size=_BATCH)
     filtered = FilterBank(half_width, name="fixed")(tiles)
     n_valid = ops.sum(valid, axis=(1, 2))[:, None]
-    sums = [n_valid, SoftHistograms()(filtered, valid)]
+    sums = [n_valid, Histograms()(filtered, valid)]
     if n_learned:
         hidden = layers.Conv2D(_HIDDEN, 2, strides=2, name="learned_1")(filtered)
         learned = layers.Conv2D(n_learned, 1, activation="tanh", name="learned_2")(ops.silu(hidden / _TANH_SCALE))
@@ -95,10 +86,6 @@ class Backbone:
             model.set_weights(self.weights)
         return model
 
-    @property
-    def feature_names(self) -> list[str]:
-        return [name for name in FILTER_NAMES for _ in range(N_SOFT_BINS - 2)] + ["the learned filters"] * self.n_learned
-
     def sums(self, tiles: np.ndarray, valid: np.ndarray) -> np.ndarray:
         model = self.model
         parts = [model.predict_on_batch(batch) for batch in _padded_batches(tiles, valid)]
@@ -115,7 +102,9 @@ def _shared_backbone(half_width: int, n_learned: int) -> keras.Model:
 def _padded_batches(*arrays: np.ndarray) -> Iterator[list[np.ndarray]]:
     for start in range(0, len(arrays[0]), _BATCH):
         parts = [array[start : start + _BATCH].astype(np.float32) for array in arrays]
-        yield [np.pad(part, [(0, _BATCH - len(part)), (0, 0), (0, 0)]) if len(part) < _BATCH else part for part in parts]
+        yield [
+            np.pad(part, [(0, _BATCH - len(part)), (0, 0), (0, 0)]) if len(part) < _BATCH else part for part in parts
+        ]
 
 
 def learn_filters(
@@ -127,27 +116,37 @@ def learn_filters(
     seed: int,
     checkpoint: Path,
 ) -> tuple[Backbone, History]:
-    """Train the learned filters to count each tile's sources beside the fixed features, so that they add to them."""
+    """Train the learned filters on what the fixed features miss of how a tile's counts differ from its neighbours'.
+
+    Sixteen neighbouring tiles share a sky and its nuisances, so only their differences teach what a source looks like.
+    """
     keras.utils.set_random_seed(seed % 2**32)
     model = build_backbone(backbone.half_width, backbone.n_learned)
     model.set_weights(backbone.weights)
-    sums = backbone.sums(tiles[:512], valid[:512])
-    means = sums[:, 1:] / np.maximum(sums[:, :1], 1)
-    pooled = model.output[:, 1:] / ops.maximum(model.output[:, :1], 1)
-    scaled = layers.Normalization(mean=means.mean(axis=0), variance=means.var(axis=0) + 1e-10)(pooled)
-    trainer = keras.Model(model.inputs, layers.Dense(N_BINS)(layers.Dense(64, activation="silu")(scaled)))
+    n_batches = len(tiles) // _BATCH
+    sums = backbone.sums(tiles[: n_batches * _BATCH], valid[: n_batches * _BATCH])
+    fixed, targets = (
+        _differences(spacings(sums[:, 1:] / np.maximum(sums[:, :1], 1))),
+        _differences(np.log1p(labels[: len(sums)])),
+    )
+    rows = fixed.reshape(-1, fixed.shape[2])
+    explained = np.linalg.solve(rows.T @ rows + _RIDGE * np.eye(rows.shape[1]), rows.T @ targets.reshape(len(rows), -1))
+    targets = (targets - fixed @ explained).astype(np.float32)
+    learned = model.output[:, -backbone.n_learned :] / ops.maximum(model.output[:, :1], 1)
+    learned = learned - ops.mean(learned, axis=0)
+    learned = learned / ops.sqrt(ops.mean(ops.square(learned)) + 1e-10)
+    trainer = keras.Model(model.inputs, layers.Dense(N_BINS, kernel_initializer="zeros")(learned))
     trainer.compile(keras.optimizers.Adam(settings.learning_rate), "mse", jit_compile=False)
-    targets = np.log1p(labels)
-    targets = ((targets - targets.mean(axis=0)) / (targets.std(axis=0) + 1e-6)).astype(np.float32)
-    n_held = max(1, len(tiles) // _BATCH // 10) * _BATCH
+    n_held = max(1, n_batches // 10)
 
     def batches(order: np.ndarray) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
-        for chosen in order[: len(order) // _BATCH * _BATCH].reshape(-1, _BATCH):
-            yield [tiles[chosen].astype(np.float32), valid[chosen].astype(np.float32)], targets[chosen]
+        for i in order:
+            chosen = slice(i * _BATCH, (i + 1) * _BATCH)
+            yield [tiles[chosen].astype(np.float32), valid[chosen].astype(np.float32)], targets[i]
 
     history = fit(
         trainer,
-        lambda rng: batches(n_held + rng.permutation(len(tiles) - n_held)),
+        lambda rng: batches(n_held + rng.permutation(n_batches - n_held)),
         lambda: batches(np.arange(n_held)),
         settings.epochs,
         settings.epochs,
@@ -156,3 +155,10 @@ def learn_filters(
         "Learning filters",
     )
     return Backbone(backbone.half_width, backbone.n_learned, tuple(model.get_weights())), history
+
+
+def _differences(values: np.ndarray) -> np.ndarray:
+    """(n_batches, 16, n): each batch less its mean, at unit scale."""
+    batched = values.reshape(-1, _BATCH, values.shape[1])
+    offsets = batched - batched.mean(axis=1, keepdims=True)
+    return (offsets / (1.25 * np.abs(offsets).mean(axis=(0, 1)) + 1e-9)).clip(-5, 5).astype(np.float32)

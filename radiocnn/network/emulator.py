@@ -6,17 +6,20 @@ model for every area, and leaves a misfit by which foreign maps are known.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
 import numba
 import numpy as np
-from scipy import linalg
+from scipy import linalg, optimize
 
+from radiocnn.network.features import N_SPACINGS
 from radiocnn.network.settings import PooledSettings
 
 _ORDER = 4
 _TAME = 3.0  # products are of variables that grow only logarithmically past this many standard deviations
+_CLASS_VARIABLES = 4
+_OUTLIER = 1.6  # maps that scatter more than this, per feature, lose weight
 _MAPS_PER_CLASS, _MAPS_PER_TERM = 40, 8
 
 
@@ -28,6 +31,7 @@ class Emulator:
     multiply them. Each row of ``terms`` names up to four of those variables, with -1 for none.
     """
 
+    brightness: np.ndarray
     input_mean: np.ndarray
     variables: np.ndarray
     n_linear: int
@@ -43,7 +47,7 @@ class Emulator:
     class_covariances: np.ndarray  # of one tile, since brighter skies scatter more
 
     def latent(self, inputs: np.ndarray) -> np.ndarray:
-        return (inputs - self.input_mean) @ self.variables
+        return (_relative(inputs, self.brightness) - self.input_mean) @ self.variables
 
     def basis(self, inputs: np.ndarray) -> np.ndarray:
         return _basis(self.latent(inputs), self.n_linear, self.terms)
@@ -53,7 +57,15 @@ class Emulator:
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """The mean features of one sky, in their own units."""
-        return self.feature_mean + linalg.solve(self.whitening.T, self.basis(inputs[None])[0] @ self.amplitudes @ self.modes)
+        return self.feature_mean + linalg.solve(
+            self.whitening.T, self.basis(inputs[None])[0] @ self.amplitudes @ self.modes
+        )
+
+    def ignoring(self, features: np.ndarray) -> "Emulator":
+        """The same head, blind to the features that this mask picks."""
+        rows = self.whitening[features]
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        return replace(self, class_covariances=self.class_covariances + 1e6 * rows.T @ rows)
 
     def covariance(self, inputs: np.ndarray, n_tiles: float) -> np.ndarray:
         """Of the whitened features of ``n_tiles`` tiles, with the emulator's own error, for one sky."""
@@ -73,66 +85,116 @@ def _basis(variables: np.ndarray, n_linear: int, terms: np.ndarray) -> np.ndarra
             tamed[j] = value if abs(value) < _TAME else math.copysign(_TAME + math.log1p(abs(value) - _TAME), value)
         basis[i, 1 : 1 + n_linear] = row[:n_linear]
         for j in range(len(terms)):
-            basis[i, 1 + n_linear + j] = tamed[terms[j, 0]] * tamed[terms[j, 1]] * tamed[terms[j, 2]] * tamed[terms[j, 3]]
+            basis[i, 1 + n_linear + j] = (
+                tamed[terms[j, 0]] * tamed[terms[j, 1]] * tamed[terms[j, 2]] * tamed[terms[j, 3]]
+            )
     return basis
 
 
-def fit_emulator(inputs: np.ndarray, n_sums: int, n_valid: np.ndarray, sums: np.ndarray, settings: PooledSettings) -> Emulator:
-    """From each map's ``inputs``, and its tiles' ``n_valid`` (maps, tiles), in whole tiles, and ``sums`` (maps, tiles, n).
+def fit_emulator(
+    inputs: np.ndarray,
+    n_sums: int,
+    n_valid: np.ndarray,
+    features: np.ndarray,
+    pulls: np.ndarray,
+    settings: PooledSettings,
+) -> Emulator:
+    """From each map's ``inputs`` and ``features``, and its tiles' ``n_valid`` (maps, tiles) and ``pulls`` (maps, tiles,
+    n).
 
     Inputs past the first ``n_sums`` may enter products on their own.
     """
     from sklearn.cluster import KMeans
 
     area = n_valid.sum(axis=1, dtype=float)
-    means = sums.sum(axis=1, dtype=float) / area[:, None]
-    scatter = (sums - (n_valid[..., None] * means[:, None]).astype(np.float32)) / np.sqrt(np.maximum(n_valid, 0.05))[..., None]
     n_free = np.maximum((n_valid > 0.05).sum(axis=1) - 1, 1)
 
     def tile_covariance(maps: np.ndarray) -> np.ndarray:
-        parts = (scatter[chunk].reshape(-1, sums.shape[2]).astype(float) for chunk in np.array_split(maps, 1 + len(maps) // 500))
+        parts = (
+            pulls[chunk].reshape(-1, pulls.shape[2]).astype(float)
+            for chunk in np.array_split(maps, 1 + len(maps) // 500)
+        )
         covariance = sum(part.T @ part for part in parts) / n_free[maps].sum()
         return covariance + np.diag(settings.feature_floor * covariance.diagonal() + 1e-14)
 
     whitening = linalg.inv(linalg.cholesky(tile_covariance(np.arange(len(area)))))
-    targets = (means - means.mean(axis=0)) @ whitening
+    targets = (features - features.mean(axis=0)) @ whitening
+    brightness = _brightness(inputs[:, :n_sums], features)
+    inputs = _relative(inputs, brightness)
     variables, n_linear, strengths = _variables(inputs, n_sums, targets)
     latent = (inputs - inputs.mean(axis=0)) @ variables
 
-    class_scale = np.sqrt(strengths[:3])
+    class_scale = np.sqrt(strengths[:_CLASS_VARIABLES])
     n_classes = int(np.clip(len(area) // _MAPS_PER_CLASS, 1, settings.covariance_classes))
     classes = KMeans(n_classes, n_init=2, random_state=0).fit(latent[:, : len(class_scale)] * class_scale)
     covariances = []
     for members in (np.flatnonzero(classes.labels_ == i) for i in range(n_classes)):
         doubt = 2 * len(whitening) / (2 * len(whitening) + n_free[members].sum())  # few tiles: lean on all classes'
-        covariances.append((1 - doubt) * whitening.T @ tile_covariance(members) @ whitening + doubt * np.eye(len(whitening)))
+        covariances.append(
+            (1 - doubt) * whitening.T @ tile_covariance(members) @ whitening + doubt * np.eye(len(whitening))
+        )
     weights = np.sqrt(area / np.array([np.trace(c) / len(c) for c in covariances])[classes.labels_])[:, None]
 
+    # Twice: what a first fit leaves shows the scatter that neighbouring tiles share, and the maps that scatter most.
     candidates = _candidate_terms(n_linear, latent.shape[1])
-    basis = _basis(latent, n_linear, candidates) * weights
-    chosen = _select(basis, targets * weights, 1 + n_linear, settings.term_threshold)
-    orthonormal, triangle = np.linalg.qr(basis[:, chosen])
-    amplitudes, modes = _denoise(orthonormal.T @ (targets * weights))
+    basis = _basis(latent, n_linear, candidates)
+    stretch = np.eye(len(whitening))
+    for threshold in (4 * settings.term_threshold, settings.term_threshold):
+        scaled = np.linalg.solve(stretch, (targets * weights).T).T
+        chosen = _select(basis * weights, scaled, 1 + n_linear, threshold)
+        orthonormal, triangle = np.linalg.qr(basis[:, chosen] * weights)
+        if threshold > settings.term_threshold:
+            left = (scaled - orthonormal @ (orthonormal.T @ scaled)) * math.sqrt(
+                len(area) / max(len(area) - len(chosen), 1)
+            )
+            damping = np.sqrt(np.maximum((left**2).mean(axis=1, keepdims=True) / _OUTLIER, 1))
+            weights, stretch = weights / damping, _excess_scatter(left / damping)
+    amplitudes, modes = _denoise(orthonormal.T @ scaled)
     leverage = linalg.inv(triangle)
     return Emulator(
+        brightness,
         inputs.mean(axis=0),
         variables,
         n_linear,
         candidates[chosen[1 + n_linear :] - 1 - n_linear],
         leverage @ amplitudes,
-        modes,
-        means.mean(axis=0),
+        modes @ stretch,
+        features.mean(axis=0),
         whitening,
         leverage.astype(np.float32),
-        float(np.quantile((orthonormal**2).sum(axis=1) / weights[:, 0] ** 2, 0.995)),
+        float(np.quantile((orthonormal**2).sum(axis=1) / weights[:, 0] ** 2, 0.99)),
         classes.cluster_centers_,
         class_scale,
-        np.array(covariances, np.float32),
+        (stretch @ np.array(covariances) @ stretch).astype(np.float32),
     )
 
 
+def _brightness(sums: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Weights, none negative, with which one plus the sums over the counts follows the filtered maps' variance."""
+    variance = np.exp(2 * features[:, :N_SPACINGS].mean(axis=1))
+    design = np.column_stack([np.ones(len(sums)), sums]) / variance[:, None]
+    scale = np.maximum(design.mean(axis=0), 1e-30)
+    weights = optimize.nnls(design / scale, np.ones(len(sums)), maxiter=1000)[0] / scale
+    return weights[1:] / max(weights[0], 0.05 * float(np.median(variance)))
+
+
+def _relative(inputs: np.ndarray, brightness: np.ndarray) -> np.ndarray:
+    """The counts as shares of the map's variance, and the log of that. Shares are bounded however bright the sky."""
+    n_sums = len(brightness)
+    variance = 1 + inputs[:, :n_sums] @ brightness[:, None]
+    sums, total_flux, nuisances = np.split(inputs, [n_sums, n_sums + 1], axis=1)
+    return np.hstack([sums / variance, total_flux / np.sqrt(variance), np.log(variance), nuisances])
+
+
+def _excess_scatter(residuals: np.ndarray) -> np.ndarray:
+    """The symmetric root of the residuals' covariance, kept only where it is above one by more than chance."""
+    values, vectors = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    chance = (1 + math.sqrt(residuals.shape[1] / len(residuals))) ** 2
+    return (vectors * np.sqrt(np.where(values > chance, values, 1))) @ vectors.T
+
+
 def _variables(inputs: np.ndarray, n_sums: int, targets: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
-    """Uncorrelated combinations of the inputs, by their effect on the features; then the lone inputs; and the effects."""
+    """Uncorrelated combinations of the inputs, strongest first, then the lone inputs; and the strengths."""
     scale = np.where(inputs.std(axis=0) > 0, inputs.std(axis=0), np.inf)
     standard = (inputs - inputs.mean(axis=0)) / scale
     _, sizes, axes = np.linalg.svd(standard / math.sqrt(len(inputs)), full_matrices=False)
@@ -149,7 +211,9 @@ def _candidate_terms(n_linear: int, n_variables: int) -> np.ndarray:
     lone = range(n_linear, n_variables)
     terms: list[tuple[int, ...]] = list(combinations_with_replacement([*leading(12), *lone], 2))
     terms += combinations_with_replacement(leading(7), 3)
-    terms += [(*pair, i) for pair, i in product(combinations_with_replacement([*leading(3), n_linear], 2), lone)]
+    terms += [
+        (*pair, i) for pair, i in product(combinations_with_replacement([*leading(3), n_linear, n_linear + 1], 2), lone)
+    ]
     terms += combinations_with_replacement(leading(4), 4)
     return np.array([term + (-1,) * (_ORDER - len(term)) for term in terms], np.int16)
 

@@ -45,7 +45,11 @@ def design_filters(survey: Survey, limit_ujy: float) -> np.ndarray:
 
     weight = total + np.median(total[np.abs(q - _BAND_LIMIT) < 0.05])  # the floor holds the stop band down
     white = below(_BAND_LIMIT) / np.sqrt(weight)
-    matched = np.abs(stamp_transform(survey.dirty_beam, _SHAPE)) * below(_BAND_LIMIT) / (noise + 0.3 * sources + weight - total)
+    matched = (
+        np.abs(stamp_transform(survey.dirty_beam, _SHAPE))
+        * below(_BAND_LIMIT)
+        / (noise + 0.3 * sources + weight - total)
+    )
     wanted = [below(_BAND_LIMIT), white * below(0.45), white * below(0.72), matched, white]
     wanted += [white * around(centre) for centre in (0.5, 0.8, 1.05)]
 

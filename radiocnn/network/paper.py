@@ -1,4 +1,6 @@
-"""The CNN paper's network (sections 2.1 and 3.2): one answer for each tile. It is the yardstick, so it stays as published."""
+"""The CNN paper's network (sections 2.1 and 3.2): one answer for each tile. It is the yardstick, so it stays as
+published.
+"""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -7,14 +9,13 @@ from typing import ClassVar
 
 import numpy as np
 
-
-from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.data.batches import TileFile
 from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import TILE, TileSums, cut
-from radiocnn.preparation.prepare import Prepared
+from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.network.settings import PaperSettings
 from radiocnn.network.training import History, fit
+from radiocnn.preparation.prepare import Prepared
 from radiocnn.sky.bins import N_BINS
 
 
@@ -75,11 +76,16 @@ class PaperNetwork:
         for chosen in np.array_split(np.flatnonzero(whole), 1 + len(tiles) // 50):
             if len(chosen):
                 counts[chosen] = model.predict_on_batch(tiles[chosen])
-        return TileSums(whole * float(TILE * TILE), counts, np.ones(len(tiles)), np.zeros((TILE, TILE // 2 + 1)))
+        return TileSums(np.where(whole, TILE**2, 0.0), counts, np.ones(len(tiles)), np.zeros((TILE, TILE // 2 + 1)))
 
 
 def train_paper(
-    data: MapSource, settings: PaperSettings, seed: int, work: Path, checkpoint: Path, parent: PaperNetwork | None = None
+    data: MapSource,
+    settings: PaperSettings,
+    seed: int,
+    work: Path,
+    checkpoint: Path,
+    parent: PaperNetwork | None = None,
 ) -> tuple[PaperNetwork, History]:
     """Fit the counts in each tile by mean squared error, streaming shuffled tiles from disk."""
     keras.utils.set_random_seed(seed % 2**32)

@@ -9,14 +9,15 @@ import numpy as np
 
 from bayes.curve import CountCurve
 from bayes.prior import CountPrior
-from radiocnn.data.power import N_LARGE_SCALES, tile_power
+from radiocnn.data.power import tile_power
 from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import TILE, TileSums, cut
 from radiocnn.network.backbone import Backbone, build_backbone, learn_filters
 from radiocnn.network.emulator import Emulator, fit_emulator
+from radiocnn.network.features import N_FILTERS, N_SLOTS, feature_names, jackknife
 from radiocnn.network.filters import design_filters, half_width
 from radiocnn.network.inputs import Inputs
-from radiocnn.network.posterior import FeatureLikelihood, Fit
+from radiocnn.network.posterior import FeatureLikelihood, Fit, Zone
 from radiocnn.network.quiet import keras
 from radiocnn.network.settings import PooledSettings
 from radiocnn.network.training import History
@@ -46,7 +47,7 @@ class PooledNetwork:
 
     @property
     def feature_names(self) -> list[str]:
-        return self.backbone.feature_names + ["the power on large scales"] * N_LARGE_SCALES
+        return feature_names(self.backbone.n_learned)
 
     def with_weights(self, weights: tuple[np.ndarray, ...]) -> "PooledNetwork":
         return replace(self, backbone=replace(self.backbone, weights=weights))
@@ -58,16 +59,18 @@ class PooledNetwork:
         """For a sky at the survey's own noise, with every nuisance at its median."""
         return self.emulator.features(self.inputs.of_map(curve, np.zeros(len(self.inputs.nuisances.names)), 1.0))
 
-    def fit(self, tiles: TileSums, prior: CountPrior, known: tuple[str, ...], n_draws: int, rng: np.random.Generator) -> Fit:
+    def fit(
+        self, zones: list[Zone], prior: CountPrior, known: tuple[str, ...], n_draws: int, rng: np.random.Generator
+    ) -> Fit:
         """The posterior before calibration. The nuisances named in ``known`` are held at their nominal values."""
-        return FeatureLikelihood(self.emulator, self.inputs, prior, tiles, known).fit(n_draws, rng)
+        return FeatureLikelihood(self.emulator, self.inputs, prior, zones, known).fit(n_draws, rng)
 
 
 def summarise(backbone: Backbone, prepared: Prepared) -> TileSums:
     margin = prepared.margin
     tiles, valid = cut(prepared.peeled, margin), cut(prepared.inner(prepared.valid))
     used = valid.any(axis=(1, 2))
-    sums = np.zeros((len(tiles), 1 + len(backbone.feature_names)), np.float32)
+    sums = np.zeros((len(tiles), 1 + N_FILTERS * N_SLOTS + backbone.n_learned), np.float32)
     if used.any():
         sums[used] = backbone.sums(tiles[used], valid[used])
     n_columns = prepared.inner(prepared.valid).shape[1] // TILE
@@ -89,13 +92,27 @@ def train_pooled(
     preparer = Preparer(simulator.survey, simulator.bins, half_width(simulator.survey))
     inputs = Inputs.of(simulator, LEFT_BY_CLEAN * preparer.peel_ujy)
     backbone, history = _backbone(data, preparer, inputs.limit_ujy, settings, seed, work, parent)
-    table = _streamed(partial(_features, data, preparer, backbone, inputs), data, data.count("train"), work / digest(backbone), "Simulating")
-    emulator = fit_emulator(table["inputs"], inputs.n_sums, table["n_valid"] / TILE**2, table["sums"] / TILE**2, settings)
+    table = _streamed(
+        partial(_features, data, preparer, backbone, inputs),
+        data,
+        data.count("train"),
+        work / digest(backbone),
+        "Simulating",
+    )
+    emulator = fit_emulator(
+        table["inputs"], inputs.n_sums, table["n_valid"], table["features"], table["pulls"], settings
+    )
     return PooledNetwork(backbone, inputs, emulator), history
 
 
 def _backbone(
-    data: MapSource, preparer: Preparer, limit_ujy: float, settings: PooledSettings, seed: int, work: Path, parent: PooledNetwork | None
+    data: MapSource,
+    preparer: Preparer,
+    limit_ujy: float,
+    settings: PooledSettings,
+    seed: int,
+    work: Path,
+    parent: PooledNetwork | None,
 ) -> tuple[Backbone, History]:
     keras.utils.set_random_seed(seed % 2**32)
     n_learned = parent.backbone.n_learned if parent else settings.learned_filters
@@ -104,12 +121,16 @@ def _backbone(
     if not (n_learned and settings.epochs):
         return backbone, {}
     n_maps = min(-(-settings.filter_tiles // data.recipe.tiles_per_map("train")), data.count("train"))
-    sample = _streamed(partial(_tiles, data, preparer), data, n_maps, work / "tiles", "Simulating tiles for the filters")
+    sample = _streamed(
+        partial(_tiles, data, preparer), data, n_maps, work / "tiles", "Simulating tiles for the filters"
+    )
     checkpoint = work / f"{digest(backbone, n_maps, settings.epochs, settings.learning_rate, seed)}.npz"
     return learn_filters(backbone, sample["tiles"], sample["valid"], sample["labels"], settings, seed, checkpoint)
 
 
-def _streamed(function: "partial[bytes]", data: MapSource, n_maps: int, folder: Path, step: str) -> dict[str, np.ndarray]:
+def _streamed(
+    function: "partial[bytes]", data: MapSource, n_maps: int, folder: Path, step: str
+) -> dict[str, np.ndarray]:
     size = max(1, _TILES_PER_PIECE // data.recipe.tiles_per_map("train"))
     pieces = [range(start, min(start + size, n_maps)) for start in range(0, n_maps, size)]
     return unpack_joined(resumable_map(function, pieces, folder, step))
@@ -128,8 +149,18 @@ def _features(data: MapSource, preparer: Preparer, backbone: Backbone, inputs: I
     for made in (data.get("train", k) for k in maps):
         truth = made.truth
         tiles = summarise(backbone, preparer.simulated(made.restored, made.residual, truth.level))
-        if tiles.n_tiles > 1:
-            rows.append((inputs.of_map(truth.curve, truth.nuisance_z, truth.level), tiles.n_valid, tiles.sums))
+        if tiles.n_tiles > 2:
+            features, pulls = jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)
+            rows.append(
+                (
+                    inputs.of_map(truth.curve, truth.nuisance_z, truth.level),
+                    tiles.n_valid / TILE**2,
+                    features,
+                    pulls.astype(np.float32),
+                )
+            )
     if not rows:
         raise Refusal(f"The maps of {data.recipe.name} are masked almost whole, as too bright; raise sky.bins_ujy.")
-    return pack(dict(zip(("inputs", "n_valid", "sums"), map(np.array, zip(*rows, strict=True)), strict=True)))
+    return pack(
+        dict(zip(("inputs", "n_valid", "features", "pulls"), map(np.array, zip(*rows, strict=True)), strict=True))
+    )

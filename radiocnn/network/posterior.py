@@ -8,12 +8,14 @@ from scipy import linalg
 from bayes.curve import CountCurve
 from bayes.least_squares import best_fit, finite_differences, randomised_draws
 from bayes.prior import CountPrior
-from radiocnn.data.tiles import TileSums
+from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.network.emulator import Emulator
+from radiocnn.network.features import features_of, jackknife
 from radiocnn.network.inputs import Inputs
 from radiocnn.preparation.levels import zone_edges
 
 _MAX_ZONES, _TILES_PER_ZONE = 5, 4
+_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _CHUNK = 250
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
 
@@ -35,17 +37,47 @@ class Fit:
     pulls: np.ndarray
 
 
+@dataclass(frozen=True, eq=False)
+class Zone:
+    """The pooled features of ``n_tiles`` tiles of like noise, and some quantiles of their noise level."""
+
+    features: np.ndarray
+    n_tiles: float
+    levels: np.ndarray
+
+
+def zones_of(tiles: TileSums) -> list[Zone]:
+    tiles = tiles[tiles.n_valid > 0]
+    most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
+    zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
+    return [
+        Zone(
+            _features(part),
+            part.n_tiles,
+            np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
+        )
+        for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
+    ]
+
+
+def _features(tiles: TileSums) -> np.ndarray:
+    if tiles.n_valid.max() > tiles.n_valid.sum() / 2.5:  # too few parts to leave one out
+        return features_of(tiles.means)
+    return jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)[0]
+
+
 class FeatureLikelihood:
     """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise."""
 
-    def __init__(self, emulator: Emulator, inputs: Inputs, prior: CountPrior, tiles: TileSums, known: tuple[str, ...]) -> None:
+    def __init__(
+        self, emulator: Emulator, inputs: Inputs, prior: CountPrior, zones: list[Zone], known: tuple[str, ...]
+    ) -> None:
         self._emulator, self._inputs, self._prior = emulator, inputs, prior
-        tiles = tiles[tiles.n_valid > 0]
-        most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
-        zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
-        self._zones = [tiles[zone_of == zone] for zone in np.unique(zone_of)]
-        self._observed = [emulator.whitened(zone.means) for zone in self._zones]
-        self._weights = [_mean_weights(inputs, prior.centre.ln_s, zone) for zone in self._zones]
+        self._zones = zones
+        self._observed = [emulator.whitened(zone.features) for zone in zones]
+        self._weights = [
+            np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
+        ]
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
         self._noise = names.index("noise") if "noise" in names and len(self._zones) > 1 else None
@@ -90,7 +122,9 @@ class FeatureLikelihood:
             best = best_fit(self.residuals, jacobian, z[None])
             z = best.z
         sizes = np.diff(np.r_[0:n_draws:_CHUNK, n_draws])
-        draws = np.vstack([z[None][:0], *(randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes)])
+        draws = np.vstack(
+            [z[None][:0], *(randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes)]
+        )
         return Fit(
             self._prior.curves(draws[:, : self._n_counts]),
             self.nuisance_z(draws),
@@ -104,13 +138,7 @@ class FeatureLikelihood:
     def _pulls(self, z: np.ndarray) -> np.ndarray:
         colour = linalg.inv(self._emulator.whitening)
         pulls = [
-            (zone.means - self._emulator.features(inputs[0])) / np.sqrt((colour.T @ covariance @ colour).diagonal())
+            (zone.features - self._emulator.features(inputs[0])) / np.sqrt((colour.T @ covariance @ colour).diagonal())
             for zone, inputs, covariance in zip(self._zones, self._zone_inputs(z[None]), self._covariances, strict=True)
         ]
         return np.take_along_axis(np.array(pulls), np.abs(pulls).argmax(axis=0)[None], 0)[0]
-
-
-def _mean_weights(inputs: Inputs, ln_s: np.ndarray, zone: TileSums) -> np.ndarray:
-    """The input weights, averaged over the zone's noise levels."""
-    levels = np.quantile(zone.level, [0.1, 0.3, 0.5, 0.7, 0.9], weights=zone.n_valid, method="inverted_cdf")
-    return np.mean([inputs.weights(ln_s, float(level)) for level in levels], axis=0)

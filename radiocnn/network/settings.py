@@ -29,7 +29,7 @@ class PooledSettings(Section):
     learned_filters: Annotated[int, Field(ge=0, le=16)] = 4
     filter_tiles: Annotated[int, Field(ge=32, le=50_000)] = 3200
     epochs: Annotated[int, Field(ge=0, le=1024)] = 5
-    learning_rate: Rate = 1e-3
+    learning_rate: Rate = 3e-3
     term_threshold: Annotated[float, Field(ge=0.5, le=100)] = 3.0  # in standard deviations of a useless term's gain
     covariance_classes: Annotated[int, Field(ge=1, le=32)] = 12
     feature_floor: Annotated[float, Field(ge=1e-7, le=1)] = 3e-4  # noise added to each feature, over its own variance

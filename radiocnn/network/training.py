@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from radiocnn.network.quiet import keras
-from radiocnn.runtime.output import whole
+from radiocnn.runtime.output import replace_bytes
 from radiocnn.runtime.progress import advance
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import pack, unpack
@@ -44,21 +44,19 @@ def fit(
     while len(losses) < epochs and not (losses and len(losses) - 1 - np.argmin(losses) >= patience):
         advance(step, len(losses), epochs)
         rng = np.random.default_rng([seed, len(losses)])
-        history["loss"].append(_mean_loss(model.train_on_batch, model, batches(rng)))
-        losses.append(_mean_loss(model.test_on_batch, model, validation()))
+        history["loss"].append(_mean_loss(model.train_on_batch, batches(rng)))
+        losses.append(_mean_loss(model.test_on_batch, validation()))
         if not np.isfinite(losses[-1]):
             raise Refusal("Training diverged; lower the learning_rate setting.")
         if losses[-1] == min(losses):
             best = model.get_weights()
         arrays = {f"state_{i}": variable.numpy() for i, variable in enumerate(state)}
-        with whole(checkpoint, overwrite=True) as draft:
-            draft.write_bytes(pack(arrays | {f"best_{i}": weights for i, weights in enumerate(best)} | history))
+        replace_bytes(checkpoint, pack(arrays | {f"best_{i}": weights for i, weights in enumerate(best)} | history))
     advance(step, epochs, epochs)
     model.set_weights(best)
     return history
 
 
-def _mean_loss(run: Callable[..., float], model: keras.Model, batches: Batches) -> float:
-    model.reset_metrics()
-    running_means = [run(inputs, targets) for inputs, targets in batches]
-    return float(running_means[-1])
+def _mean_loss(run: Callable[..., float], batches: Batches) -> float:
+    losses, sizes = zip(*((run(inputs, targets), len(targets)) for inputs, targets in batches), strict=True)
+    return float(np.average(losses, weights=sizes))

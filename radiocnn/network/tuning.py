@@ -82,7 +82,9 @@ def search(
         if trial.status != "RUNNING":
             break
         try:
-            error = run_trial(_values(trial), trial.hyperparameters.values.get("tuner/epochs", _FULL_BUDGET) / _FULL_BUDGET)
+            error = run_trial(
+                _values(trial), trial.hyperparameters.values.get("tuner/epochs", _FULL_BUDGET) / _FULL_BUDGET
+            )
             oracle.update_trial(trial.trial_id, {"error": error})
             trial.status = "COMPLETED"
         except OSError:
@@ -92,7 +94,9 @@ def search(
         oracle.end_trial(trial)
     advance("Tuning", max_trials, max_trials)
     if not _succeeded(oracle):
-        raise Refusal(f"Every trial failed, the last with: {str(failure or 'an earlier error').rstrip('.')}.") from failure
+        raise Refusal(
+            f"Every trial failed, the last with: {str(failure or 'an earlier error').rstrip('.')}."
+        ) from failure
     return _values(min(_succeeded(oracle), key=lambda trial: trial.score))
 
 

@@ -82,7 +82,7 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
     """Open a map for counting, or refuse it."""
     options = options or MapOptions()
     image = read_map(source, options.frequency, options.unit, options.beam)
-    require_sampled(image.pixel_beam, image.pixel_arcsec, image.name)
+    require_sampled(image.pixel_beam, image.pixel_arcsec, image.name, Field(image).step())
     if options.frequency_map is not None:
         frequencies = _frequency_map(options.frequency_map, image)
         image = replace(image, effective_frequency=frequencies, spectral_index=options.spectral_index)
@@ -92,7 +92,9 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
             return None
         other = read_map(source, unit=options.unit)
         if not other.shares_grid(image):
-            raise Refusal(f"{other.name} is not on the pixel grid of {image.name}; give {option} the image made with it.")
+            raise Refusal(
+                f"{other.name} is not on the pixel grid of {image.name}; give {option} the image made with it."
+            )
         return replace(
             other,
             frequency_hz=image.frequency_hz,

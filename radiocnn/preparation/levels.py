@@ -143,5 +143,7 @@ def _block_medians(image: np.ndarray) -> np.ndarray:
 def _filled(values: np.ndarray, known: np.ndarray, smoothing: float) -> np.ndarray:
     """Smooth the known blocks, and give each of the others its nearest neighbour's value."""
     weight = ndimage.gaussian_filter(known.astype(float), smoothing, mode="constant")
-    smoothed = ndimage.gaussian_filter(np.where(known, values, 0), smoothing, mode="constant") / np.maximum(weight, 1e-9)
+    smoothed = ndimage.gaussian_filter(np.where(known, values, 0), smoothing, mode="constant") / np.maximum(
+        weight, 1e-9
+    )
     return smoothed[tuple(ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True))]

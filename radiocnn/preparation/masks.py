@@ -12,6 +12,7 @@ _CELL_BEAMS = 3
 _EXTENDED_SIGMA = 6.0
 _ARTEFACT_SIGMA = 6.5
 _PATCH_CELLS, _NOISY_SIGMA = 5, 5.0
+_PATCH_SCATTER = 0.14  # of a patch's lower variance in even noise; a small map has too few patches to measure it
 
 
 def automatic_mask(
@@ -36,13 +37,16 @@ def automatic_mask(
         return mask
     means = _cells(peeled, side, np.add)
     bad = np.abs(means - np.median(means[filled])) > _EXTENDED_SIGMA * _upper_sigma(means[filled])
-    bad |= _cells(peeled, side, np.minimum) < -_ARTEFACT_SIGMA * robust_rms(sample)  # the sky is never so negative
+    bad |= _cells(restored, side, np.minimum) < -_ARTEFACT_SIGMA * robust_rms(sample)  # the sky is never so negative
     # Noise and artefacts widen the lower side of the distribution, and sources do not.
     coverage = ndimage.uniform_filter(filled.astype(float), _PATCH_CELLS, mode="wrap")
-    patches = ndimage.uniform_filter(_cells(np.minimum(peeled, 0) ** 2, side, np.add) * filled, _PATCH_CELLS, mode="wrap")
+    patches = ndimage.uniform_filter(
+        _cells(np.minimum(peeled, 0) ** 2, side, np.add) * filled, _PATCH_CELLS, mode="wrap"
+    )
     patches = patches / np.maximum(coverage, 0.5)
     if (whole := coverage > 0.5).sum() > 4 * _PATCH_CELLS**2:
-        bad |= patches > np.median(patches[whole]) + _NOISY_SIGMA * _upper_sigma(patches[whole])
+        usual = np.median(patches[whole])
+        bad |= patches > usual + _NOISY_SIGMA * max(_upper_sigma(patches[whole]), _PATCH_SCATTER * usual)
     if bad.any():
         mask |= ndimage.maximum_filter(bad, 3, mode="wrap").repeat(side, axis=0).repeat(side, axis=1)[:ny, :nx]
     return mask

@@ -69,7 +69,9 @@ def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Matc
     noise_ujy = math.sqrt(spectrum.mean())
     clean = Clean(max(6 * noise_ujy, 4.5 * total.rms), scales_px=(0.0,))
     survey = replace(survey, noise_ujy=noise_ujy, noise_spectrum=spectrum / spectrum.mean(), clean=clean)
-    return Match(survey, Nuisances.real_sky(field.psf is not None, field.noise_map is not None), levels, step, total.rms)
+    return Match(
+        survey, Nuisances.real_sky(field.psf is not None, field.noise_map is not None), levels, step, total.rms
+    )
 
 
 def _read_psf(psf: RadioMap, beam: Beam, pixel_arcsec: float, name: str) -> PSF:
@@ -105,7 +107,9 @@ def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Surve
             continue
         rms = robust_rms(values[valid])
         zeroed = np.where(valid, values - np.median(values[valid]), 0)
-        peeled = peel(np.pad(zeroed, len(stamp)), stamp, _PEEL_RMS * rms)[len(stamp) : -len(stamp), len(stamp) : -len(stamp)]
+        peeled = peel(np.pad(zeroed, len(stamp)), stamp, _PEEL_RMS * rms)[
+            len(stamp) : -len(stamp), len(stamp) : -len(stamp)
+        ]
         valid &= ~automatic_mask(zeroed, peeled, valid, survey.fwhm_px, 25 * _PEEL_RMS * rms)
         spectrum, weight = periodogram(np.where(valid, peeled, np.nan), survey.fwhm_px)
         if weight:
@@ -113,8 +117,8 @@ def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Surve
     if not rows:
         raise Refusal(f"{radio_map.name} has too few usable pixels to measure its noise; give a larger map.")
     weights, *columns = (np.array(column) for column in zip(*rows, strict=True))
-    spectrum, rms, third_moment = (np.average(column, axis=0, weights=weights) for column in columns)
-    return _Statistics(smooth(spectrum, weights.sum(), cycles_per_beam(survey)), float(rms), float(third_moment))
+    spectrum, mean_rms, third_moment = (np.average(column, axis=0, weights=weights) for column in columns)
+    return _Statistics(smooth(spectrum, weights.sum(), cycles_per_beam(survey)), float(mean_rms), float(third_moment))
 
 
 def cycles_per_beam(survey: Survey) -> np.ndarray:

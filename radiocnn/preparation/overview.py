@@ -28,10 +28,17 @@ class Overview:
         self.area_deg2 = 0.0
 
     def add(self, window: Window, prepared: Prepared) -> None:
-        restored, valid, level = (prepared.inner(array) for array in (prepared.restored, prepared.valid, prepared.level))
-        (top, dy), (left, dx) = ((math.ceil(n / self._stride), -n % self._stride) for n in (window.y0 // self._step, window.x0 // self._step))
+        restored, valid, level = (
+            prepared.inner(array) for array in (prepared.restored, prepared.valid, prepared.level)
+        )
+        (top, dy), (left, dx) = (
+            (math.ceil(n / self._stride), -n % self._stride) for n in (window.y0 // self._step, window.x0 // self._step)
+        )
         place = self._picture[top:, left:]
-        sampled = np.s_[dy : dy + self._stride * place.shape[0] : self._stride, dx : dx + self._stride * place.shape[1] : self._stride]
+        sampled = np.s_[
+            dy : dy + self._stride * place.shape[0] : self._stride,
+            dx : dx + self._stride * place.shape[1] : self._stride,
+        ]
         picture = np.where(prepared.inner(prepared.blank)[sampled], np.nan, restored[sampled] * level[sampled])
         place[: picture.shape[0], : picture.shape[1]] = picture
         self._used[top : top + picture.shape[0], left : left + picture.shape[1]] = valid[sampled]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, ndimage
@@ -68,7 +68,9 @@ class Preparer:
 
     def simulated(self, restored: np.ndarray, residual: np.ndarray, level: float) -> Prepared:
         """A periodic map that our own CLEAN made, so that undoing and redoing it would change nothing."""
-        arrays = self._finish(restored / np.float32(level), residual / np.float32(level), np.zeros(restored.shape, bool))
+        arrays = self._finish(
+            restored / np.float32(level), residual / np.float32(level), np.zeros(restored.shape, bool)
+        )
         restored, residual, peeled, valid, blank = (np.pad(array, self.margin, "wrap") for array in arrays)
         return Prepared(restored, residual, peeled, valid, blank, np.full((1, 1), level), self.margin)
 
@@ -76,14 +78,14 @@ class Preparer:
         """A real map in pieces whose sides are a ``multiple``, in a fixed order. Blank pieces are skipped."""
         windows = list(field.image.windows(WINDOW_SIDE, step))
         for window in tracked(windows, "Reading the map", len(windows)):
-            window = Window(window.y0, window.x0, *(n + -n % multiple for n in (window.ny, window.nx)), step)
+            window = replace(window, ny=window.ny + -window.ny % multiple, nx=window.nx + -window.nx % multiple)
             if prepared := self.window(field, levels, window):
                 yield window, prepared
 
     def window(self, field: Field, levels: Levels, window: Window) -> Prepared | None:
         border = self.margin + len(self.survey.dirty_beam) // 2  # so that nothing wraps round, and neighbours count
         outer = window.grown(border)
-        outer = Window(outer.y0, outer.x0, *(fft.next_fast_len(n, real=True) for n in (outer.ny, outer.nx)), outer.step)
+        outer = replace(outer, ny=fft.next_fast_len(outer.ny, real=True), nx=fft.next_fast_len(outer.nx, real=True))
         level = levels.at(outer)
         restored = field.image.read(outer) / level
         residual = field.residual.read(outer) / level if field.residual is not None else None
@@ -99,7 +101,9 @@ class Preparer:
         start = border - self.margin
         kept = np.s_[start : start + window.ny + 2 * self.margin, start : start + window.nx + 2 * self.margin]
         restored, residual, peeled, valid, blank = (array[kept] for array in self._finish(restored, residual, blank))
-        return Prepared(restored, residual, peeled, valid, blank, level if level.size == 1 else level[kept], self.margin)
+        return Prepared(
+            restored, residual, peeled, valid, blank, level if level.size == 1 else level[kept], self.margin
+        )
 
     def _finish(self, restored: np.ndarray, residual: np.ndarray | None, blank: np.ndarray) -> tuple[np.ndarray, ...]:
         survey = self.survey

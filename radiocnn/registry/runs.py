@@ -20,7 +20,9 @@ class Run:
         with connected() as client:
             from mlflow.entities import Param
 
-            client.log_batch(self.id, params=[Param(key, str(value)[:_LONGEST_VALUE]) for key, value in parameters.items()])
+            client.log_batch(
+                self.id, params=[Param(key, str(value)[:_LONGEST_VALUE]) for key, value in parameters.items()]
+            )
 
     def log_curves(self, curves: Mapping[str, Sequence[float]]) -> None:
         with connected() as client:
@@ -28,7 +30,9 @@ class Run:
 
             now = int(1000 * time.time())
             for name, values in curves.items():
-                client.log_batch(self.id, metrics=[Metric(name, float(value), now, step) for step, value in enumerate(values)])
+                client.log_batch(
+                    self.id, metrics=[Metric(name, float(value), now, step) for step, value in enumerate(values)]
+                )
 
     def log_folder(self, folder: Path, name: str) -> None:
         with connected() as client:

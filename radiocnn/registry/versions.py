@@ -70,7 +70,9 @@ def versions(name: str | None = None) -> list[Version]:
         Version(
             entry.name,
             int(entry.version),
-            tuple(sorted(alias for alias, version in aliases[entry.name].items() if int(version) == int(entry.version))),
+            tuple(
+                sorted(alias for alias, version in aliases[entry.name].items() if int(version) == int(entry.version))
+            ),
             datetime.fromtimestamp(entry.creation_timestamp / 1000, UTC),
             dict(entry.tags),
             entry.run_id,

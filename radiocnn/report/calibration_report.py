@@ -25,6 +25,16 @@ def write_calibration_report(assessment: Assessment, folder: Path, name: str = "
     }
     sections = [_coverage_section(assessment), _rank_section(assessment), _bias_section(whole, model.bins.centres_ujy)]
     sections += [_correlation_section(assessment), data_section(model, assessment.example, whole.truth)]
+    if assessment.learned_gain is not None:
+        rows = [
+            ["µJy", *(f"{flux:.3g}" for flux in model.bins.centres_ujy)],
+            ["ratio", *(f"{gain:.2f}" for gain in assessment.learned_gain)],
+        ]
+        sections.append(
+            Section(
+                "What the learned filters add", "The posterior's width without them, over that with them.", table=rows
+            )
+        )
     if trials.predicted.size:
         sections.append(tile_section(model, trials.residuals()))
     sections += map_sections(model, assessment.residuals, assessment.unusual, whole)
@@ -38,7 +48,9 @@ def _coverage_section(assessment: Assessment) -> Section:
         rows = table[table["n_tiles"] == n_tiles]
         by_area.plot(centres, rows["hdi68"], "o-", color=colour, label=f"{n_tiles} tile{'s' * (n_tiles > 1)}")
         by_area.plot(centres, rows["hdi95"], "s-", color=colour, ms=3)
-    for colour, label, held in zip(COLOURS, ("lowest third", "middle", "highest third"), whole.by_level(whole.in_hdi(0.68)), strict=False):
+    for colour, label, held in zip(
+        COLOURS, ("lowest third", "middle", "highest third"), whole.by_level(whole.in_hdi(0.68)), strict=False
+    ):
         by_level.plot(centres, held, "o-", color=colour, label=label)
     for axes, title in ((by_area, "68% and 95% HDIs"), (by_level, "68% HDIs, by the true count")):
         axes.set(xscale="log", xlabel=FLUX_LABEL, title=title, ylim=(0, 1.02))
@@ -46,8 +58,10 @@ def _coverage_section(assessment: Assessment) -> Section:
         axes.legend(loc="lower left", fontsize=9)
     by_area.set_ylabel("fraction that holds the truth")
     text = (
-        f"With {len(whole.truth)} maps, chance moves a 68% figure by {np.sqrt(0.68 * 0.32 / len(whole.truth)):.0%}. Where a bin "
-        "is mostly prior, its intervals hold on average but not for the lowest or highest skies. The table is for whole maps."
+        f"With {len(whole.truth)} maps, chance moves a 68% figure by "
+        f"{np.sqrt(0.68 * 0.32 / len(whole.truth)):.0%}. Where a bin "
+        "is mostly prior, its intervals hold on average but not for the lowest or highest skies. The table is "
+        "for whole maps."
     )
     return Section("Coverage", text, figure, _coverage_rows(table[table["n_tiles"] == assessment.trials.n_tiles[-1]]))
 
@@ -63,7 +77,10 @@ def _coverage_rows(table: Table) -> list[list[str]]:
         "sigma1": ("1 sigma", ".0%"),
         "sigma2": ("2 sigma", ".0%"),
     }
-    return [[title for title, _ in columns.values()], *([format(row[n], f) for n, (_, f) in columns.items()] for row in table)]
+    return [
+        [title for title, _ in columns.values()],
+        *([format(row[n], f) for n, (_, f) in columns.items()] for row in table),
+    ]
 
 
 def _rank_section(assessment: Assessment) -> Section:
@@ -76,7 +93,8 @@ def _rank_section(assessment: Assessment) -> Section:
         panel.set(title=title, xticks=[0, 1], yticks=[])
     axes[-1].remove()
     text = (
-        "The rank of the truth among the draws should be flat: a U means intervals that are too narrow, and a slope a bias. "
+        "The rank of the truth among the draws should be flat: a U means intervals that are too narrow, and a "
+        "slope a bias. "
         f"Jointly, the 68% and 95% regions hold the truth for {(whole.joint_ranks < 0.68).mean():.0%} and "
         f"{(whole.joint_ranks < 0.95).mean():.0%} of the maps."
     )
@@ -100,4 +118,6 @@ def _correlation_section(assessment: Assessment) -> Section:
     correlation_panel(figure, errors, assessment.coverages[-1].error_correlation, centres, "correlation of the errors")
     correlation_panel(figure, bumps, response, centres, "response to a bump", max(float(np.abs(response).max()), 0.1))
     bumps.set(ylabel="bin raised by 50% (µJy)", xlabel="bin that answers (µJy)")
-    return Section("Between bins", "A perfect instrument would answer a bump with 1 on the diagonal and 0 elsewhere.", figure)
+    return Section(
+        "Between bins", "A perfect instrument would answer a bump with 1 on the diagonal and 0 elsewhere.", figure
+    )

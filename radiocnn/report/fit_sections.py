@@ -18,7 +18,14 @@ def histogram_section(counts: Counts) -> Section:
         edges = fit["edges_ujy"][1:]  # the first and last bins are open-ended
         centres, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
         observed, model, error = (fit[name][1:-1] for name in ("observed", "model", "error"))
-        top.errorbar(centres, observed / widths, error / widths, fmt=".", color=colour, label=zone if len(fits) > 1 else "observed")
+        top.errorbar(
+            centres,
+            observed / widths,
+            error / widths,
+            fmt=".",
+            color=colour,
+            label=zone if len(fits) > 1 else "observed",
+        )
         top.plot(centres, model / widths, color=colour, lw=1, label="_" if len(fits) > 1 else "best fit")
         bottom.plot(centres, (observed - model) / error, ".-", color=colour, lw=0.6)
     top.set(yscale="log", ylabel="probability per µJy/beam")
@@ -26,7 +33,8 @@ def histogram_section(counts: Counts) -> Section:
     bottom.axhline(0, color="k", lw=0.6)
     bottom.set(xlabel=_VALUE_LABEL + ", over the local noise level" * (len(fits) > 1), ylabel="residual / error")
     text = (
-        f"The misfit is {meta['misfit']:.1f} for {meta['misfit_bins']} degrees of freedom (p = {meta['misfit_p']:.2g}), "
+        f"The misfit is {meta['misfit']:.1f} for {meta['misfit_bins']} degrees of freedom (p = "
+        f"{meta['misfit_p']:.2g}), "
         "with the bins' full covariance; neighbouring residuals are correlated. "
         f"The evidence is ln Z = {meta['ln_evidence']:.2f} ± {meta['ln_evidence_error']:.2f}."
     )
@@ -42,7 +50,7 @@ def stack_section(counts: Counts) -> Section:
     figure.colorbar(picture.imshow(stack["image_ujy"], origin="lower", extent=(-reach, reach) * 2), label="µJy/beam")
     picture.plot(0, 0, "w+")
     picture.set(title="mean image of the faint positions", xlabel="arcsec along the map's x", ylabel="arcsec along y")
-    edges = np.linspace(*np.quantile(stack["values_ujy"], [0.001, 0.999]), 40)
+    edges = np.histogram_bin_edges(np.quantile(stack["values_ujy"], [0.001, 0.999]), 40)
     for name, label, colour in (("values_ujy", "catalogue", COLOURS[0]), ("null_ujy", "random positions", COLOURS[5])):
         values.stairs(np.histogram(stack[name], edges)[0], edges, color=colour, label=label)
     values.set(xlabel=_VALUE_LABEL + " less the map's mean", ylabel="positions")
@@ -71,7 +79,9 @@ def confusion_section(counts: Counts) -> Section:
     confusion, meta = counts.diagnostics["confusion"], counts.meta
     figure, (axes,) = panels(height=3)
     edges = confusion["edges_ujy"]
-    axes.stairs(np.abs(confusion["excess"][:-1]), edges, color=COLOURS[1], label="what confusion adds or takes (equation 39)")
+    axes.stairs(
+        np.abs(confusion["excess"][:-1]), edges, color=COLOURS[1], label="what confusion adds or takes (equation 39)"
+    )
     axes.stairs(confusion["shot_noise"][:-1], edges, color=COLOURS[5], label="shot noise (equation 40)")
     axes.set(xlabel=_VALUE_LABEL, ylabel="positions in the bin")
     axes.legend()

@@ -33,7 +33,9 @@ class Section:
         return base64.b64encode(buffer.getvalue()).decode()
 
 
-def panels(n_rows: int = 1, n_columns: int = 1, height: float = 4.2, width: float = 9.0, **options: Any) -> tuple[Figure, Any]:
+def panels(
+    n_rows: int = 1, n_columns: int = 1, height: float = 4.2, width: float = 9.0, **options: Any
+) -> tuple[Figure, Any]:
     """A figure and its axes, flattened. It needs no display and touches no global state."""
     figure = Figure((width, height), layout="constrained")
     return figure, figure.subplots(n_rows, n_columns, squeeze=False, **options).ravel()

@@ -16,7 +16,9 @@ from radiocnn.sky.counttable import published_counts
 def data_section(model: Model, example: LabelledMap, test_truth: np.ndarray) -> Section:
     bins = model.bins
     figure, (skies, labels, restored, residual) = panels(2, 2, 7.4)
-    skies.loglog(bins.centres_ujy, (model.prior_draws[:60] * bins.euclidean_factor).T, color=COLOURS[2], lw=0.5, alpha=0.5)
+    skies.loglog(
+        bins.centres_ujy, (model.prior_draws[:60] * bins.euclidean_factor).T, color=COLOURS[2], lw=0.5, alpha=0.5
+    )
     skies.loglog(bins.centres_ujy, (test_truth[:20] * bins.euclidean_factor).T, color=COLOURS[1], lw=0.5)
     flux, value, error = published_counts(model.survey.frequency_hz).T
     shown = flux < 3 * bins.s_hi_ujy
@@ -34,14 +36,20 @@ def data_section(model: Model, example: LabelledMap, test_truth: np.ndarray) -> 
 
 def tile_section(model: Model, residuals: Residuals) -> Section:
     figure, axes = panels(1, 2, 3.4)
-    for panel, values, label in zip(axes, (residuals.delta_r, residuals.z), ("ΔR (equation 4.1)", "Z (equation 4.2)"), strict=True):
+    for panel, values, label in zip(
+        axes, (residuals.delta_r, residuals.z), ("ΔR (equation 4.1)", "Z (equation 4.2)"), strict=True
+    ):
         cases = np.ma.masked_invalid(values.reshape(-1, values.shape[-1]))
         offsets = cases - cases.mean(axis=0)
-        spreads = [np.sqrt((np.ma.masked_where(sign * offsets <= 0, offsets) ** 2).mean(axis=0)).filled(0) for sign in (-1, 1)]
+        spreads = [
+            np.sqrt((np.ma.masked_where(sign * offsets <= 0, offsets) ** 2).mean(axis=0)).filled(0) for sign in (-1, 1)
+        ]
         panel.errorbar(model.bins.centres_ujy, cases.mean(axis=0).filled(np.nan), spreads, fmt="o", color=COLOURS[0])
         panel.axhline(0, color="k", lw=0.6)
         panel.set(xscale="log", xlabel=FLUX_LABEL, ylabel=label)
-    return Section("Residuals of single tiles", "Figure 6: the mean, with the spread of the cases above and below it.", figure)
+    return Section(
+        "Residuals of single tiles", "Figure 6: the mean, with the spread of the cases above and below it.", figure
+    )
 
 
 def map_sections(model: Model, residuals: Residuals, unusual: Residuals, coverage: Coverage) -> list[Section]:
@@ -58,7 +66,9 @@ def map_sections(model: Model, residuals: Residuals, unusual: Residuals, coverag
         left[i].set(xscale="log", yscale="log", title=f"{flux:.3g} µJy")
         left[i].minorticks_off()
         errors = residuals.mean_delta_r[:, i]
-        right[i].axvspan(errors.mean() - residuals.sigma[i], errors.mean() + residuals.sigma[i], color=COLOURS[1], alpha=0.15)
+        right[i].axvspan(
+            errors.mean() - residuals.sigma[i], errors.mean() + residuals.sigma[i], color=COLOURS[1], alpha=0.15
+        )
         right[i].axvspan(*hdi(errors, 0.68), color=COLOURS[0], alpha=0.25)
         right[i].stairs(*np.histogram(errors, 15), color="k")
         right[i].set(title=f"{flux:.3g} µJy", yticks=[])
@@ -70,7 +80,9 @@ def map_sections(model: Model, residuals: Residuals, unusual: Residuals, coverag
     for panel, draws, truth in zip(axes, coverage.draws, coverage.truth, strict=False):
         scale, median = model.bins.euclidean_factor, np.median(draws, axis=0)
         panel.loglog(centres, truth * scale, "k", label="truth")
-        panel.errorbar(centres * 0.96, median * scale, draws.std(axis=0) * scale, fmt=".", color=COLOURS[1], label="sigma")
+        panel.errorbar(
+            centres * 0.96, median * scale, draws.std(axis=0) * scale, fmt=".", color=COLOURS[1], label="sigma"
+        )
         panel.vlines(centres * 1.04, *(hdi(draws, 0.68) * scale), color=COLOURS[0], label="68% HDI")
         panel.set(xlabel=FLUX_LABEL)
     axes[0].set(ylabel=EUCLIDEAN_LABEL)
@@ -81,11 +93,15 @@ def map_sections(model: Model, residuals: Residuals, unusual: Residuals, coverag
         "HDI to": residuals.hdi68[1],
         "sigma_L": residuals.sigma_l.mean(axis=0),
     }
-    table = [["µJy", *(f"{flux:.3g}" for flux in centres)], *([name, *(f"{v:.3g}" for v in row)] for name, row in rows.items())]
+    table = [
+        ["µJy", *(f"{flux:.3g}" for flux in centres)],
+        *([name, *(f"{v:.3g}" for v in row)] for name, row in rows.items()),
+    ]
     return [
         Section(
             "Map-wide accuracy",
-            "Figures 7 and 10. Triangles point up where the answer is too high, and the dashes mark 30%. Orange maps have "
+            "Figures 7 and 10. Triangles point up where the answer is too high, and the dashes mark 30%. Orange "
+            "maps have "
             "the paper's three count shapes from outside its family.",
             accuracy,
         ),

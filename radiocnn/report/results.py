@@ -13,7 +13,9 @@ from radiocnn.report.page import Section, number, write_page
 from radiocnn.sky.counts import FORMAT_VERSION, Counts
 
 _PROVENANCE = ("method", "model", "survey", "likelihood", "sampler", "noise_zones", "seed")
-_LATEX = str.maketrans({"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " ", "\r": " "})
+_LATEX = str.maketrans(
+    {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " ", "\r": " "}
+)
 _LATEX |= str.maketrans({character: "\\" + character for character in "&%$#_{}"})
 
 
@@ -42,7 +44,11 @@ def write_result(counts: Counts, folder: Path) -> None:
         sections.append(Section("Fields", table=[("map", "deg²", "status"), *rows]))
     title = "Area used, and correlations" if "area" in counts.diagnostics else "Correlations"
     sections.append(Section(title, figure=area_and_correlation_figure(counts)))
-    for name, section in (("histograms", histogram_section), ("stack", stack_section), ("confusion", confusion_section)):
+    for name, section in (
+        ("histograms", histogram_section),
+        ("stack", stack_section),
+        ("confusion", confusion_section),
+    ):
         if name in counts.diagnostics:
             sections.append(section(counts))
     if "histograms" in counts.diagnostics:
@@ -59,7 +65,9 @@ def _subject(meta: Mapping[str, Any]) -> str:
 def _provenance(meta: Mapping[str, Any]) -> dict[str, Any]:
     facts = {role.replace("_", " "): name for role, name in meta["inputs"].items() if isinstance(name, str)}
     facts |= {name.replace("_", " "): meta[name] for name in _PROVENANCE if name in meta}
-    return facts | ({"misfit": f"{meta['misfit']:.0f} for {meta['misfit_bins']} degrees of freedom"} if "misfit" in meta else {})
+    return facts | (
+        {"misfit": f"{meta['misfit']:.0f} for {meta['misfit_bins']} degrees of freedom"} if "misfit" in meta else {}
+    )
 
 
 def _flags(row: Any) -> str:
@@ -95,10 +103,14 @@ def latex_table(counts: Counts) -> str:
         return f"${text(row[name])}^{{+{text(above)}}}_{{-{text(below)}}}$"
 
     meta = counts.meta
-    caption = f"Source counts of {_subject(meta)} at {meta['frequency_hz'] / 1e6:.5g} MHz, by {meta['method']}.".translate(_LATEX)
+    caption = (
+        f"Source counts of {_subject(meta)} at {meta['frequency_hz'] / 1e6:.5g} MHz, by {meta['method']}.".translate(
+            _LATEX
+        )
+    )
     lines = [
         r"\begin{table}",
-        rf"\caption{{{caption} Errors are 68\% intervals and limits are 95\%; $\dagger$ marks bins that are mostly prior.}}",
+        rf"\caption{{{caption} Errors are 68\% and limits 95\%; $\dagger$ marks bins that are mostly prior.}}",
         r"\begin{tabular}{rrr}",
         r"\hline",
         r"$S$ ($\mu$Jy) & $n$ (deg$^{-2}$) & $S^{2.5}\,dN/dS$ (Jy$^{1.5}$\,sr$^{-1}$) \\",
@@ -117,7 +129,10 @@ def comparison_table(results: Mapping[str, Counts]) -> Table:
         part.meta.clear()
         part.add_column(label, 0, "result")
     table = vstack(parts)
-    table.meta = {"format_version": FORMAT_VERSION, "results": {label: dict(c.table.meta) for label, c in results.items()}}
+    table.meta = {
+        "format_version": FORMAT_VERSION,
+        "results": {label: dict(c.table.meta) for label, c in results.items()},
+    }
     return table
 
 
@@ -127,16 +142,30 @@ def write_comparison(results: Mapping[str, Counts], folder: Path) -> None:
     figure = counts_figure(results)
     figure.savefig(folder / "comparison.pdf")
     rows = [
-        (row["result"], f"{row['s_lo']:.3g} to {row['s_hi']:.4g}", number(row["n"]), f"{number(row['n_lo68'])} to {number(row['n_hi68'])}", _flags(row))
+        (
+            row["result"],
+            f"{row['s_lo']:.3g} to {row['s_hi']:.4g}",
+            number(row["n"]),
+            f"{number(row['n_lo68'])} to {number(row['n_hi68'])}",
+            _flags(row),
+        )
         for row in table[np.argsort(np.round(np.log(table["s_lo"].value), 6), kind="stable")]
     ]
     sections = [
-        Section("Counts", "Bars are 68% intervals, triangles are 95% upper limits, and open symbols are mostly prior.", figure),
+        Section(
+            "Counts",
+            "Bars are 68% intervals, triangles are 95% upper limits, and open symbols are mostly prior.",
+            figure,
+        ),
         Section("Table", "Sources per deg² in each bin.", table=[("result", "flux (µJy)", "n", "68%", ""), *rows]),
     ]
     if evidences := _evidence_rows(results):
-        text = "Only fits to the same data with the same likelihood compare. A difference under 1 is no preference, and over 5 a strong one."
-        sections.append(Section("Evidence", text, table=[("result", "method", "model", "ln Z", "less the best of its kind"), *evidences]))
+        text = "Only fits to the same data with the same likelihood compare. A difference under 1 is no preference."
+        sections.append(
+            Section(
+                "Evidence", text, table=[("result", "method", "model", "ln Z", "less the best of its kind"), *evidences]
+            )
+        )
     write_page(folder / "report.html", f"Comparison of {len(results)} results", sections)
 
 
@@ -144,11 +173,21 @@ def _evidence_rows(results: Mapping[str, Counts]) -> list[tuple[str, ...]]:
     fits = {label: counts.meta for label, counts in results.items() if "ln_evidence" in counts.meta}
 
     def kind(meta: Mapping[str, Any]) -> list[Any]:
-        return [meta[name] for name in ("inputs", "method", "likelihood", "misfit_bins", "area_deg2")] + [meta.get("n_positions")]
+        return [meta[name] for name in ("inputs", "method", "likelihood", "misfit_bins", "area_deg2")] + [
+            meta.get("n_positions")
+        ]
 
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for label, meta in fits.items():
         rivals = [other["ln_evidence"] for other in fits.values() if kind(other) == kind(meta)]
         behind = f"{meta['ln_evidence'] - max(rivals):.2f}" if len(rivals) > 1 else "no rival"
-        rows.append((label, meta["method"], meta["model"], f"{meta['ln_evidence']:.2f} ± {meta['ln_evidence_error']:.2f}", behind))
+        rows.append(
+            (
+                label,
+                meta["method"],
+                meta["model"],
+                f"{meta['ln_evidence']:.2f} ± {meta['ln_evidence_error']:.2f}",
+                behind,
+            )
+        )
     return rows

@@ -3,9 +3,12 @@
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from radiocnn.runtime.refusal import Refusal
 
@@ -28,19 +31,43 @@ def whole(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path; the file or folder made there moves to ``path`` if the block succeeds."""
     require_free(path, overwrite)
     path = Path(path).resolve()
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=_nearest_existing(path)) as staging:
-        draft = Path(staging) / "draft.partial"
+    with _staging(path) as staging:
+        draft = staging / "draft.partial"
         yield draft
         for file in [draft, *draft.rglob("*")]:
             if file.is_file():
-                with file.open("rb") as handle:
-                    os.fsync(handle.fileno())
+                _flush(file)
         require_free(path, overwrite)  # another run may have finished first
         if path.is_dir() or (path.exists() and draft.is_dir()):
             _require_replaceable(path, draft)
-            shutil.move(path, Path(staging) / "replaced")
+            shutil.move(path, staging / "replaced")
         path.parent.mkdir(parents=True, exist_ok=True)
         os.replace(draft, path)
+
+
+def replace_bytes(path: Path, content: bytes) -> None:
+    """Write a file of our own, in a folder that no other process is writing to."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".partial")
+    draft.write_bytes(content)
+    _flush(draft)
+    draft.replace(path)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _staging(path: Path) -> Iterator[Path]:
+    """A folder on the same disk as ``path``. Those that killed runs left for it are unlocked, and are cleared away."""
+    parent, prefix = _nearest_existing(path), f".partial-{zlib.crc32(os.fsencode(path)):08x}-"
+    for lock in parent.glob(f"{prefix}*/lock"):
+        with suppress(Timeout), FileLock(lock, timeout=0):
+            shutil.rmtree(lock.parent, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as folder, FileLock(Path(folder) / "lock"):
+        yield Path(folder)
 
 
 def _taken(path: Path) -> bool:

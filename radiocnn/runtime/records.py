@@ -13,7 +13,9 @@ Arrays = dict[str, np.ndarray]
 def to_record(value: Any, arrays: Arrays, key: str) -> Any:
     """The JSON form of ``value``. Its arrays go into ``arrays``, under names that start with ``key``."""
     if dataclasses.is_dataclass(value):
-        fields = {f.name: to_record(getattr(value, f.name), arrays, f"{key}.{f.name}") for f in dataclasses.fields(value)}
+        fields = {
+            f.name: to_record(getattr(value, f.name), arrays, f"{key}.{f.name}") for f in dataclasses.fields(value)
+        }
         return {"type": type(value).__name__, **fields}
     if isinstance(value, np.ndarray):
         arrays[key] = value

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from filelock import FileLock
 
-from radiocnn.runtime.output import whole
+from radiocnn.runtime.output import replace_bytes
 from radiocnn.runtime.parallel import parallel_map
 from radiocnn.runtime.progress import tracked
 
@@ -75,7 +75,9 @@ def work_folder(*key: Any) -> Iterator[Path]:
         shutil.rmtree(folder)
 
 
-def resumable_map(function: Callable[[T], bytes], items: Sequence[T], folder: Path, step: str, keys: Sequence[Any] | None = None) -> list[Path]:
+def resumable_map(
+    function: Callable[[T], bytes], items: Sequence[T], folder: Path, step: str, keys: Sequence[Any] | None = None
+) -> list[Path]:
     """Files holding ``function(item)`` for each item; those that an earlier run finished are kept.
 
     Workers return bytes and this process writes them, so a cluster needs no shared disk. A piece is known by its item,
@@ -85,8 +87,7 @@ def resumable_map(function: Callable[[T], bytes], items: Sequence[T], folder: Pa
     missing = [(item, path) for item, path in zip(items, paths, strict=True) if not path.exists()]
     results = tracked(parallel_map(function, [item for item, _ in missing]), step, len(missing))
     for (_, path), content in zip(missing, results, strict=True):
-        with whole(path) as draft:
-            draft.write_bytes(content)
+        replace_bytes(path, content)
     return paths
 
 

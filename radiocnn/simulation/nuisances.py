@@ -68,7 +68,7 @@ class Nuisances:
         return values
 
     def effects(self, z: np.ndarray) -> np.ndarray:
-        """Functions of ``z`` (..., n) of order one, to which the nuisances' effects on a map are nearly proportional."""
+        """Functions of ``z`` (..., n) of order one, to which the effects on a map are nearly proportional."""
         bounded = [i for i, name in enumerate(self.names) if name not in _LOGARITHMIC]
         powers = [1 if self.names[i] in ("far_sidelobes", "extended_fraction") else 2 for i in bounded]
         effects = z.copy()

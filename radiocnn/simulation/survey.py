@@ -11,7 +11,7 @@ from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.spectra import CELLS, coarsen, wave_vectors
 from radiocnn.sky.beam import PSF, Beam
 
-MIN_PIXELS_PER_BEAM = 2.2
+MIN_PIXELS_PER_BEAM, MAX_PIXELS_PER_BEAM = 2.2, 40
 NoiseColour = Literal["beam", "smoothed", "white"]
 _CORE_BEAMS = 7  # the radius of a PSF's core
 
@@ -59,7 +59,9 @@ class Survey:
         """A Gaussian beam. The noise's autocorrelation is that ``beam``, or it is white, or white and ``smoothed``."""
         transform = beam.transform(*wave_vectors((CELLS, CELLS), half=False), pixel_arcsec).astype(float)
         spectrum = transform ** {"white": 0, "beam": 1, "smoothed": 2}[colour]
-        return cls(frequency_hz, pixel_arcsec, beam, noise_ujy, spectrum / spectrum.mean(), None, clean, true_zero_level)
+        return cls(
+            frequency_hz, pixel_arcsec, beam, noise_ujy, spectrum / spectrum.mean(), None, clean, true_zero_level
+        )
 
     @property
     def fwhm_px(self) -> float:
@@ -83,11 +85,17 @@ class Survey:
         )
 
 
-def require_sampled(beam: Beam, pixel_arcsec: float, name: str) -> None:
+def require_sampled(beam: Beam, pixel_arcsec: float, name: str, step: int = 1) -> None:
     if beam.bmin_arcsec < MIN_PIXELS_PER_BEAM * pixel_arcsec:
         raise Refusal(
             f"{name} has {pixel_arcsec:.3g} arcsec pixels under a beam of {beam}, and counting needs "
             f"{MIN_PIXELS_PER_BEAM} pixels across the beam; image it with smaller pixels."
+        )
+    if beam.bmaj_arcsec > MAX_PIXELS_PER_BEAM * pixel_arcsec * step:
+        raise Refusal(
+            f"{name} has over {MAX_PIXELS_PER_BEAM} pixels of {pixel_arcsec * step:.3g} arcsec along its beam "
+            f"of {beam}; "
+            "use larger pixels or a rounder beam."
         )
 
 

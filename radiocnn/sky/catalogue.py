@@ -15,13 +15,25 @@ from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.selection import select
 from radiocnn.sky.tables import Columns, read_columns
 
-RA_NAMES = ("ra", "ra_deg", "ra_deg_cont", "raj2000", "ra_icrs", "alpha_j2000", "right_ascension", "ra_hms", "ra_hms_cont")
+RA_NAMES = (
+    "ra",
+    "ra_deg",
+    "ra_deg_cont",
+    "raj2000",
+    "ra_icrs",
+    "alpha_j2000",
+    "right_ascension",
+    "ra_hms",
+    "ra_hms_cont",
+)
 DEC_NAMES = (
     *("dec", "dec_deg", "dec_deg_cont", "dej2000", "decj2000", "de_icrs", "dec_icrs", "delta_j2000", "declination"),
     *("de", "de_deg", "dec_dms", "dec_dms_cont"),
 )
 _PART = r"[\s:hdms°'\"\u2032\u2033]"
-_SEXAGESIMAL = re.compile(rf"^([-+]?)(\d{{1,3}})(?:{_PART}+|\.(?=\d+\.))(\d{{1,2}})(?:{_PART}+|\.)(\d{{1,2}}(?:\.\d*)?){_PART}*$")
+_SEXAGESIMAL = re.compile(
+    rf"^([-+]?)(\d{{1,3}})(?:{_PART}+|\.(?=\d+\.))(\d{{1,2}})(?:{_PART}+|\.)(\d{{1,2}}(?:\.\d*)?){_PART}*$"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +69,9 @@ def read_catalogue(
     ra_deg, dec_deg = positions(table, columns)
     chosen = np.isfinite(ra_deg + dec_deg) & (select(table, where) if where else True)
     if not chosen.any():
-        raise Refusal(f"No row of {table.name} has a position" + (f" and passes '{where}'; change --where." if where else "."))
+        raise Refusal(
+            f"No row of {table.name} has a position" + (f" and passes '{where}'; change --where." if where else ".")
+        )
     return Catalogue(table.name, ra_deg[chosen], dec_deg[chosen])
 
 
@@ -74,7 +88,9 @@ def positions(table: Columns, columns: tuple[str, str] | None = None) -> tuple[n
 
 def _degrees(table: Columns, title: str, sexagesimal_deg: float) -> np.ndarray:
     """Vectorised, since astropy parses a million sexagesimal strings in minutes."""
-    unit = u.Unit(table.units.get(title, "").lower().replace("hours", "h").replace("degrees", "deg"), parse_strict="silent")
+    unit = u.Unit(
+        table.units.get(title, "").lower().replace("hours", "h").replace("degrees", "deg"), parse_strict="silent"
+    )
     scale = 15.0 if unit == u.hour else unit.to(u.deg) if unit.is_equivalent(u.deg) else 1.0
     if pd.api.types.is_numeric_dtype(table.frame[title]):
         return table.numbers(title) * scale

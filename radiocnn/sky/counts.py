@@ -77,7 +77,14 @@ class Counts:
         constraint = np.clip(1 - self.ln_sigma**2 / np.maximum(self.prior_ln_variance, 1e-12), 0, 1)
         slope = np.abs(np.gradient(_ln(n), np.log(self.bins.centres_ujy)))
         cosmic = math.sqrt(_MEAN_PAIR_FACTOR * _W_1DEG * self.meta["area_deg2"] ** -0.4)
-        densities = {"n": n, "n_std": self.draws.std(axis=0), "n_lo68": lo68, "n_hi68": hi68, "n_lo95": lo95, "n_hi95": hi95}
+        densities = {
+            "n": n,
+            "n_std": self.draws.std(axis=0),
+            "n_lo68": lo68,
+            "n_hi68": hi68,
+            "n_lo95": lo95,
+            "n_hi95": hi95,
+        }
         table = Table({"s_lo": edges[:-1] * u.uJy, "s_hi": edges[1:] * u.uJy})
         for name, values in densities.items():
             table[name] = values * _PER_DEG2

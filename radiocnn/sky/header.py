@@ -23,14 +23,18 @@ def celestial_wcs(header: fits.Header, name: str) -> WCS:
     kinds = [str(header.get(f"CTYPE{axis}", "")).upper()[:4].strip("-") for axis in (1, 2)]
     has_scale = any(re.fullmatch(r"CDELT[12]|CD[12]_[12]", key) for key in header)
     if set(kinds) not in ({"RA", "DEC"}, {"GLON", "GLAT"}) or not has_scale:
-        raise Refusal(f"{name} has no pixel size, since its first two axes have no sky coordinates; save it with its WCS.")
+        raise Refusal(
+            f"{name} has no pixel size, since its first two axes have no sky coordinates; save it with its WCS."
+        )
     plain = fits.Header([card for card in header.cards if not re.match(r"CUNIT[12]$|HISTORY|COMMENT", card.keyword)])
     for axis in (1, 2):
         plain[f"CUNIT{axis}"] = re.sub(r"^deg.*|^$", "deg", str(header.get(f"CUNIT{axis}", "")).strip().lower())
     wcs = WCS(plain, naxis=[1, 2])
     sides = np.linalg.svd(wcs.pixel_scale_matrix, compute_uv=False)
     if not sides[0] <= _MAX_PIXEL_ASPECT * sides[1]:
-        raise Refusal(f"{name} has pixels of {sides[0] * 3600:.3g} x {sides[1] * 3600:.3g} arcsec; regrid it to square ones.")
+        raise Refusal(
+            f"{name} has pixels of {sides[0] * 3600:.3g} x {sides[1] * 3600:.3g} arcsec; regrid it to square ones."
+        )
     return wcs
 
 
@@ -40,7 +44,10 @@ def beam_of(header: fits.Header, hdus: fits.HDUList) -> Beam | None:
         return _beam(header["BMAJ"] * 3600, (header.get("BMIN") or header["BMAJ"]) * 3600, header.get("BPA") or 0)
     if "BEAMS" in hdus and len(hdus["BEAMS"].data):
         table = hdus["BEAMS"]
-        sizes = [(table.data[0][key] * u.Unit(table.columns[key].unit or "arcsec")).to_value("arcsec") for key in ("BMAJ", "BMIN")]
+        sizes = [
+            (table.data[0][key] * u.Unit(table.columns[key].unit or "arcsec")).to_value("arcsec")
+            for key in ("BMAJ", "BMIN")
+        ]
         return _beam(sizes[0], sizes[1], table.data[0]["BPA"])
     for line in reversed(header.get("HISTORY", [])):
         if found := _HISTORY_BEAM.search(line):
@@ -53,7 +60,9 @@ def parse_beam(beam: Beam | Amount | Sequence[Amount]) -> Beam:
     """From one width, or major, minor and angle: "15arcsec" or "12.4arcsec,10arcsec,82deg"."""
     if isinstance(beam, Beam):
         return beam
-    parts = re.split(r"\s*[,x]\s*", beam) if isinstance(beam, str) else beam if isinstance(beam, list | tuple) else [beam]
+    parts = (
+        re.split(r"\s*[,x]\s*", beam) if isinstance(beam, str) else beam if isinstance(beam, list | tuple) else [beam]
+    )
     widths = [value_in(part, "arcsec", "--beam") for part in parts[:2]]
     angle = value_in(parts[2], "deg", "--beam", positive=False) if len(parts) > 2 else 0.0
     return Beam(max(widths), min(widths), (angle + 90 * (widths[-1] > widths[0])) % 180)
@@ -81,7 +90,9 @@ def plane_of(header: fits.Header, name: str) -> tuple[int, ...]:
     index = []
     for axis in range(header["NAXIS"], 2, -1):
         kind, length = str(header.get(f"CTYPE{axis}", "")).strip(), header[f"NAXIS{axis}"]
-        starts_at_i = header.get(f"CRVAL{axis}", 1) + (1 - header.get(f"CRPIX{axis}", 1)) * header.get(f"CDELT{axis}", 1) == 1
+        starts_at_i = (
+            header.get(f"CRVAL{axis}", 1) + (1 - header.get(f"CRPIX{axis}", 1)) * header.get(f"CDELT{axis}", 1) == 1
+        )
         if length > 1 and not (kind.upper() == "STOKES" and starts_at_i):
             raise Refusal(f"{name} is a cube of {length} {kind or 'unnamed'} planes; save one plane as its own file.")
         index.append(0)

@@ -109,7 +109,9 @@ def _scale(unit: str, name: str) -> float:
     if not unit.strip():
         raise Refusal(f"{name} states no unit (BUNIT); give it with --unit, such as --unit Jy/beam.")
     if (scale := ujy_per_unit(unit)) is None:
-        raise Refusal(f"{name} is in '{unit}', which is no flux density per beam; convert it, or correct it with --unit.")
+        raise Refusal(
+            f"{name} is in '{unit}', which is no flux density per beam; convert it, or correct it with --unit."
+        )
     return scale
 
 

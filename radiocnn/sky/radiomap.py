@@ -197,7 +197,9 @@ class RadioMap:
         rows, columns = window.rows, window.columns
         j, i = (np.flatnonzero((at >= 0) & (at < n)) for at, n in zip((rows, columns), self.shape, strict=True))
         if len(j) and len(i):
-            part = self.pixels[rows[j[0]] : rows[j[-1]] + 1 : window.step, columns[i[0]] : columns[i[-1]] + 1 : window.step]
+            part = self.pixels[
+                rows[j[0]] : rows[j[-1]] + 1 : window.step, columns[i[0]] : columns[i[-1]] + 1 : window.step
+            ]
             with np.errstate(over="ignore", invalid="ignore"):
                 values[j[0] : j[-1] + 1, i[0] : i[-1] + 1] = part
             values[np.abs(values) > 1e20] = np.nan

@@ -55,7 +55,9 @@ def select(columns: Columns, where: str) -> np.ndarray:
                 parts = [node.left, *node.comparators]
                 text = any(isinstance(part, ast.Constant) and isinstance(part.value, str) for part in parts)
                 pairs = pairwise(value(part, text) for part in parts)
-                tests = [_OPERATORS[type(op)](a, b) & (a == a) & (b == b) for op, (a, b) in zip(node.ops, pairs, strict=True)]
+                tests = [
+                    _OPERATORS[type(op)](a, b) & (a == a) & (b == b) for op, (a, b) in zip(node.ops, pairs, strict=True)
+                ]
                 return np.logical_and.reduce(tests)
         raise TypeError(type(node).__name__)
 

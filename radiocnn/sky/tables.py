@@ -118,7 +118,10 @@ def _from_text(text: str, name: str, expected: Sequence[str], numeric: bool) -> 
         line = line.lstrip("#\\ ")
         separator = max(",;\t|", key=line.count)
         separator = separator if separator in line else r"\s+"
-        titles = [title.strip("\"' ") for title in re.split(re.escape(separator) if len(separator) == 1 else separator, line.strip(" "))]
+        titles = [
+            title.strip("\"' ")
+            for title in re.split(re.escape(separator) if len(separator) == 1 else separator, line.strip(" "))
+        ]
         if wanted & {_key(_split_unit(title)[0]) for title in titles}:
             header = number, separator, titles
         elif header and (_holds_data(lines[number]) or not numeric):
@@ -142,7 +145,9 @@ def _from_text(text: str, name: str, expected: Sequence[str], numeric: bool) -> 
 
 
 def _holds_data(line: str) -> bool:
-    return not line.lstrip().startswith("#") and bool(re.search(r"(^|[\s,;|\"'])[-+\u2212]?[.,]?\d", line.replace("-1", " ")))
+    return not line.lstrip().startswith("#") and bool(
+        re.search(r"(^|[\s,;|\"'])[-+\u2212]?[.,]?\d", line.replace("-1", " "))
+    )
 
 
 def _units_row(header: str, row: str, separator: str, titles: list[str]) -> list[str]:
@@ -162,9 +167,15 @@ def _parse_rows(rows: dict[int, str], separator: str, n_columns: int, name: str)
         raise Refusal(f"{name}, row {odd}: the number of values differs from the other rows'; mend or remove that row.")
     # Spare columns catch rows that are longer than the header, as unquoted decimal commas make them.
     frame = pd.read_csv(
-        io.StringIO("\n".join(rows.values())), sep=separator, names=range(n_columns + 8), skipinitialspace=True, low_memory=False
+        io.StringIO("\n".join(rows.values())),
+        sep=separator,
+        names=range(n_columns + 8),
+        skipinitialspace=True,
+        low_memory=False,
     )
     frame.index = list(rows)[: len(frame)]
     if (spilled := frame.iloc[:, n_columns:].notna().any(axis="columns")).any():
-        raise Refusal(f"{name}, row {spilled.idxmax()}: there are more values than column names; mend or remove that row.")
+        raise Refusal(
+            f"{name}, row {spilled.idxmax()}: there are more values than column names; mend or remove that row."
+        )
     return frame.iloc[:, :n_columns]

@@ -1,12 +1,13 @@
 """Quantities at the boundary. Inside, values are plain floats with the unit in their name."""
 
 import math
+from typing import TypeAlias
 
 import astropy.units as u
 
 from radiocnn.runtime.refusal import Refusal
 
-Amount = str | u.Quantity
+Amount: TypeAlias = str | u.Quantity
 _SPELLINGS = {"ghz": u.GHz, "mhz": u.MHz, "khz": u.kHz, "hz": u.Hz, "jy": u.Jy, "mjy": u.mJy, "ujy": u.uJy}
 _SPELLINGS |= {"microjy": u.uJy, "njy": u.nJy, "asec": u.arcsec, "sqdeg": u.deg**2}
 

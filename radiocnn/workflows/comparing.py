@@ -13,18 +13,24 @@ from radiocnn.sky.counts import Counts
 Result = Counts | str | Path
 
 
-def compare(results: Sequence[Result] | Mapping[str, Result], *, out: str | Path | None = None, overwrite: bool = False) -> Table:
+def compare(
+    results: Sequence[Result] | Mapping[str, Result], *, out: str | Path | None = None, overwrite: bool = False
+) -> Table:
     """Several results, or their folders, on one plot and in one table, at the frequency of the first."""
     require_free(out, overwrite)
     if not results:
         raise Refusal("There is nothing to compare; give one or more result folders.")
     if not isinstance(results, Mapping):
-        labels = [result.meta["method"] if isinstance(result, Counts) else Path(result).resolve().name for result in results]
+        labels = [
+            result.meta["method"] if isinstance(result, Counts) else Path(result).resolve().name for result in results
+        ]
         labels = [f"{label} ({i + 1})" if labels.count(label) > 1 else label for i, label in enumerate(labels)]
         results = dict(zip(labels, results, strict=True))
     loaded = {label: result if isinstance(result, Counts) else Counts.read(result) for label, result in results.items()}
     frequency_hz = next(iter(loaded.values())).meta["frequency_hz"]
-    loaded = {label: counts.at_frequency(frequency_hz, counts.meta["spectral_index"]) for label, counts in loaded.items()}
+    loaded = {
+        label: counts.at_frequency(frequency_hz, counts.meta["spectral_index"]) for label, counts in loaded.items()
+    }
     if out is not None:
         with whole(out, overwrite) as draft:
             draft.mkdir()

@@ -34,7 +34,9 @@ class Delivery:
         if self.to_frequency is not None:
             value_in(self.to_frequency, "Hz", "--to-frequency")
         if not (0 <= self.flux_scale_error < 1 and abs(self.spectral_index) < 5):
-            raise Refusal("--flux-scale-error must be a fraction from 0 to 1, and --spectral-index lie between -5 and 5.")
+            raise Refusal(
+                "--flux-scale-error must be a fraction from 0 to 1, and --spectral-index lie between -5 and 5."
+            )
 
     @property
     def rng(self) -> np.random.Generator:
@@ -42,7 +44,9 @@ class Delivery:
 
     def deliver(self, counts: Counts, extras: Callable[[Path], None] | None = None) -> Counts:
         """Write the result if there is an ``out``. ``extras`` may add files to the folder before it appears."""
-        counts = counts.noting(seed=self.seed, flux_scale_error=self.flux_scale_error, spectral_index=self.spectral_index)
+        counts = counts.noting(
+            seed=self.seed, flux_scale_error=self.flux_scale_error, spectral_index=self.spectral_index
+        )
         if self.to_frequency is not None:
             counts = counts.at_frequency(value_in(self.to_frequency, "Hz", "--to-frequency"), self.spectral_index)
         if self.out is not None:

@@ -21,7 +21,9 @@ def demo(out: str | Path | None = None, **options: Any) -> Counts:
     ``out`` also gets the field's FITS files. ``options`` are those of ``Delivery``; the seed picks the sky.
     """
     delivery = Delivery(out, **options)
-    (mock,) = (mock_field(load_recipe(_SURVEY).resized(seed=delivery.seed)) for _ in tracked([0], "Simulating a field", 1))
+    (mock,) = (
+        mock_field(load_recipe(_SURVEY).resized(seed=delivery.seed)) for _ in tracked([0], "Simulating a field", 1)
+    )
     model = load_model(_SURVEY)
     from radiocnn.model.prediction import observe, predict
 

@@ -40,12 +40,18 @@ def forecast(
     area_deg2 = value_in(area if has_unit else f"{area} deg2", "deg2", "--area")  # type: ignore[arg-type]
     if not 1e-4 <= area_deg2 <= 41253:
         raise Refusal(f"--area must lie between 0.0001 deg2 and the whole sky, not {area}.")
-    is_recipe = isinstance(survey, Recipe | dict) or str(survey).endswith(".toml") or survey in set(preset_names()) - set(shipped_names())
+    is_recipe = (
+        isinstance(survey, Recipe | dict)
+        or str(survey).endswith(".toml")
+        or survey in set(preset_names()) - set(shipped_names())
+    )
     if is_recipe:
         recipe = load_recipe(survey)  # type: ignore[arg-type]
         small = replace(recipe.resized(pixels=512, train=training_maps), test_pixels=None)
         with cluster(workers, scheduler), work_folder("forecast", recipe_digest(small)) as work:
-            model = train_head(small, "pooled", True, delivery.seed, work)[0].named(f"trained for {Path(recipe.name).name}")
+            model = train_head(small, "pooled", True, delivery.seed, work)[0].named(
+                f"trained for {Path(recipe.name).name}"
+            )
     else:
         model = load_model(survey)  # type: ignore[arg-type]
     from radiocnn.model.prediction import expected_counts

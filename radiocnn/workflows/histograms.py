@@ -20,7 +20,9 @@ from radiocnn.sky.units import Amount
 from radiocnn.workflows.delivery import split_options
 
 
-def pofd(map: MapLike, *, out: str | Path | None = None, flux_range: Sequence[Amount] | None = None, **options: Any) -> Counts:
+def pofd(
+    map: MapLike, *, out: str | Path | None = None, flux_range: Sequence[Amount] | None = None, **options: Any
+) -> Counts:
     """Bayesian P(D) counts. ``options`` are the fields of ``MapOptions``, ``Delivery`` and ``FitSettings``."""
     settings = _take_settings(options)
     map_options, delivery = split_options(out, options)
@@ -45,8 +47,8 @@ def stack(
 ) -> Counts:
     """Bayesian counts of a catalogue's population, per area that the catalogue covers.
 
-    ``footprint`` (FITS or DS9) is that area. ``where`` selects rows and ``columns`` names RA and Dec. ``total_model`` is
-    the model of all the sources, and ``model`` that of the population. ``options`` are as for ``pofd``.
+    ``footprint`` (FITS or DS9) is that area. ``where`` selects rows and ``columns`` names RA and Dec. ``total_model``
+    is the model of all the sources, and ``model`` that of the population. ``options`` are as for ``pofd``.
     """
     settings = _take_settings(options)
     power_law = total_model in tuple("ABCD")
@@ -64,4 +66,6 @@ def stack(
 
 
 def _take_settings(options: dict[str, Any]) -> FitSettings:
-    return FitSettings(**{field.name: options.pop(field.name) for field in fields(FitSettings) if field.name in options})
+    return FitSettings(
+        **{field.name: options.pop(field.name) for field in fields(FitSettings) if field.name in options}
+    )

@@ -41,7 +41,8 @@ def infer(
     scheduler: str | None = None,
     **options: Any,
 ) -> Counts:
-    """Counts from a model, which may be registered, shipped or a folder. ``options`` are ``MapOptions`` and ``Delivery``.
+    """Counts from a model, which may be registered, shipped or a folder. ``options`` are ``MapOptions`` and
+    ``Delivery``.
 
     For several maps, ``residual`` and the other files are lists in the same order, or columns of the table
     ``field_list``. The result then combines them, and ``diagnostics["fields"]["table"]`` has a row for each. A field
@@ -55,7 +56,9 @@ def infer(
         options |= listed
     if not maps:
         raise Refusal("There is no map to count; give one or more, or --field-list.")
-    per_field = {name: _one_each(options.pop(name), name, len(maps)) for name in _PER_FIELD if options.get(name) is not None}
+    per_field = {
+        name: _one_each(options.pop(name), name, len(maps)) for name in _PER_FIELD if options.get(name) is not None
+    }
     shared, delivery = split_options(out, options)
     each = [replace(shared, **{name: files[i] for name, files in per_field.items()}) for i in range(len(maps))]
     if len(maps) > 1 or field_list is not None:
@@ -73,7 +76,9 @@ def _one_each(files: Any, name: str, n_maps: int) -> list[Any]:
     if name == "mask" and len(files) == 1:
         return files * n_maps
     if len(files) != n_maps:
-        raise Refusal(f"There are {n_maps} maps and {len(files)} of --{name.replace('_', '-')}; give one for each, in order.")
+        raise Refusal(
+            f"There are {n_maps} maps and {len(files)} of --{name.replace('_', '-')}; give one for each, in order."
+        )
     return files
 
 
@@ -81,7 +86,10 @@ def _read_field_list(path: str | Path) -> tuple[list[Any], dict[str, list[Any]]]
     """Paths are relative to the list."""
     table = read_columns(path, "list of fields", ("map", *_PER_FIELD), numeric=False)
     columns = {
-        name: [Path(path).parent / entry if entry else None for entry in table.frame[title].fillna("").astype(str).str.strip()]
+        name: [
+            Path(path).parent / entry if entry else None
+            for entry in table.frame[title].fillna("").astype(str).str.strip()
+        ]
         for name in ("map", *_PER_FIELD)
         if (title := table.find([name]))
     }
@@ -100,10 +108,19 @@ def _infer_many(model: "Model", given: list[tuple[MapLike, MapOptions]], deliver
         raise Refusal(f"{next(file for file in files if files.count(file) > 1)} is given twice; list each map once.")
     with work_folder("infer", model.network, model.calibration, delivery.seed, [stamps for *_, stamps in jobs]) as work:
         function = partial(_one_field, model, delivery.seed)
-        pieces = [unpack(path) for path in resumable_map(function, jobs, work, "Counting fields", keys=range(len(jobs)))]
+        pieces = [
+            unpack(path) for path in resumable_map(function, jobs, work, "Counting fields", keys=range(len(jobs)))
+        ]
         notes = [json.loads(str(piece["note"])) for piece in pieces]
         good = [
-            Observed(name, TileSums(*(piece[f.name] for f in fields(TileSums))), note["own_clean"], note["pixel_ratio"], note["meta"], {})
+            Observed(
+                name,
+                TileSums(*(piece[f.name] for f in fields(TileSums))),
+                note["own_clean"],
+                note["pixel_ratio"],
+                note["meta"],
+                {},
+            )
             for name, piece, note in zip(names, pieces, notes, strict=True)
             if note["status"] == "ok"
         ]
@@ -142,4 +159,6 @@ def _one_field(model: "Model", seed: int, job: Job) -> bytes:
     except Refusal as refusal:
         return pack({"note": json.dumps({"status": str(refusal)})})
     note = {"status": "ok", "own_clean": observed.own_clean, "pixel_ratio": observed.pixel_ratio, "meta": observed.meta}
-    return pack({"note": json.dumps(note), "n": counts.n, "n_std": counts.draws.std(axis=0), **vars(observed.tiles.condensed())})
+    return pack(
+        {"note": json.dumps(note), "n": counts.n, "n_std": counts.draws.std(axis=0), **vars(observed.tiles.condensed())}
+    )

@@ -7,6 +7,8 @@ from radiocnn.sky.mapfile import MapLike, read_map
 from radiocnn.sky.units import Amount
 
 
-def inspect(map: MapLike, *, frequency: Amount | None = None, unit: str | None = None, beam: Beam | Amount | None = None) -> dict[str, Any]:
+def inspect(
+    map: MapLike, *, frequency: Amount | None = None, unit: str | None = None, beam: Beam | Amount | None = None
+) -> dict[str, Any]:
     """What was read from a map: its shape, pixel size, beam, frequency, rms, valid fraction and valid area."""
     return read_map(map, frequency, unit, beam).summary()

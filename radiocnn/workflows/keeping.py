@@ -71,8 +71,12 @@ def models(name: str | None = None) -> Table:
     rows = [(shipped, "shipped", "pooled", "", "", "") for shipped in shipped_names() if name in (None, shipped)]
     for version in registry.versions(name):
         network, survey, parent = (version.tags.get(tag, "") for tag in ("network", "survey", "parent"))
-        rows.append((str(version), ", ".join(version.aliases), network, f"{version.created:%Y-%m-%d %H:%M}", survey, parent))
-    return Table(rows=rows or None, names=("model", "aliases", "network", "created", "survey", "parent"), dtype=[str] * 6)
+        rows.append(
+            (str(version), ", ".join(version.aliases), network, f"{version.created:%Y-%m-%d %H:%M}", survey, parent)
+        )
+    return Table(
+        rows=rows or None, names=("model", "aliases", "network", "created", "survey", "parent"), dtype=[str] * 6
+    )
 
 
 def promote_model(model: str, alias: str = registry.DEFAULT_ALIAS) -> str:

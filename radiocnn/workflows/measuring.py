@@ -98,14 +98,18 @@ def measure(
     return counts
 
 
-def matched_recipe(field: Field, bins: FluxBins | None, prior_table: str | Path | None, widen: float, seed: int, quick: bool) -> Recipe:
+def matched_recipe(
+    field: Field, bins: FluxBins | None, prior_table: str | Path | None, widen: float, seed: int, quick: bool
+) -> Recipe:
     """Simulations of the map's own survey. Larger maps have smaller errors, so their models get more of them."""
     table = read_count_table(prior_table) if prior_table else None
     match = match_survey(field)
     bins = bins or FluxBins.for_noise(match.survey.noise_ujy)
     prior = count_prior(central_counts(field.frequency_hz, bins, table=table), bins, widen)
     lo, hi = match.level_range
-    nuisances = match.nuisances if lo == hi else replace(match.nuisances, noise=max(match.nuisances.noise, _UNEVEN_NOISE))
+    nuisances = (
+        match.nuisances if lo == hi else replace(match.nuisances, noise=max(match.nuisances.noise, _UNEVEN_NOISE))
+    )
     simulator = Simulator(match.survey, prior, bins, nuisances, 4 * TILE, seed, (lo, hi))
     n_tiles = match.levels.measured.sum() * (match.levels.block_px / match.step / TILE) ** 2
     n_train = _QUICK_MAPS if quick else int(np.clip(round(_MAPS_PER_TILE * n_tiles, -2), *_TRAINING_MAPS))

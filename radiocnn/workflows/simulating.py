@@ -55,7 +55,8 @@ class MockField:
 def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: CountCurve | None = None) -> MockField:
     """Map ``k`` of a recipe's split.
 
-    Its catalogue lists a ``population`` that is added to the sky, or else the recipe's fraction of the sky's own sources.
+    Its catalogue lists a ``population`` that is added to the sky, or else the recipe's fraction of the sky's own
+    sources.
     """
     recipe = load_recipe(recipe)
     simulator = recipe.simulator_of(split)
@@ -85,7 +86,7 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
 
 
 def _some_of(sources: Sources, curve: CountCurve, recipe: Recipe, split: str, k: int) -> Sources:
-    """A random fraction of the sky. Sources below the lowest bin were imaged as noise, so they get positions only now."""
+    """A random fraction of the sky. Sources below the lowest bin were imaged as noise, and get positions now."""
     simulator, fraction = recipe.simulator_of(split), recipe.population or 0.0
     rng = simulator.generator(split, k).spawn(3)[2]
     chosen = sources[rng.random(len(sources.x)) < fraction]

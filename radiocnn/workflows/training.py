@@ -71,11 +71,15 @@ def train(
     source = suited(source, network)
     with (
         cluster(workers, scheduler),
-        work_folder("train", recipe_digest(source.recipe), type(source).__name__, chosen.model_dump(), seed, start) as work,
+        work_folder(
+            "train", recipe_digest(source.recipe), type(source).__name__, chosen.model_dump(), seed, start
+        ) as work,
         recording(f"train {name}", memo=work / "run") as run,
     ):
         log_data(run, source, network=network, seed=seed, parent=start.label if start else "", **chosen.model_dump())
-        model, history = train_model(with_maps(source, "validation", int(network == "paper"), 2), chosen, seed, work, start)
+        model, history = train_model(
+            with_maps(source, "validation", int(network == "paper"), 2), chosen, seed, work, start
+        )
         run.log_curves(history)
         return _finish(model, source, run, work, name, alias, out, overwrite)
 
@@ -99,8 +103,8 @@ def tune(
 ) -> "Model":
     """Search for the settings that do best on validation maps; calibrate the winner on others, and register it.
 
-    ``algorithm`` is ``bayesian`` or ``hyperband``. ``space`` maps settings to lists of values or to ``min``, ``max`` and
-    ``log``. No trial starts once ``budget`` is spent. Each trial is a nested MLflow run.
+    ``algorithm`` is ``bayesian`` or ``hyperband``. ``space`` maps settings to lists of values or to ``min``, ``max``
+    and ``log``. No trial starts once ``budget`` is spent. Each trial is a nested MLflow run.
     """
     require_seed(seed)
     require_free(out, overwrite)
@@ -118,7 +122,9 @@ def tune(
     source = with_maps(suited(source, network), "validation", 2 if network == "paper" else FEWEST_MAPS, USUAL_MAPS)
     with (
         cluster(workers, scheduler),
-        work_folder("tune", recipe_digest(source.recipe), type(source).__name__, fixed, searched, algorithm, seed) as work,
+        work_folder(
+            "tune", recipe_digest(source.recipe), type(source).__name__, fixed, searched, algorithm, seed
+        ) as work,
         recording(f"tune {name}", memo=work / "run") as run,
     ):
         log_data(run, source, network=network, algorithm=algorithm, seed=seed, space=json.dumps(searched or "default"))
@@ -126,13 +132,17 @@ def tune(
         def run_trial(values: dict[str, Any], fraction: float) -> float:
             with recording("trial", parent=run) as trial:
                 trial.log_parameters(values | {"fraction": round(fraction, 3)})
-                model, history = train_model(*shortened(source, settings_of(network, fixed | values), fraction), seed, work)
+                model, history = train_model(
+                    *shortened(source, settings_of(network, fixed | values), fraction), seed, work
+                )
                 error = validation_error(model, source, work)
                 trial.log_curves(history | {"validation_error": [error]})
                 return error
 
         best = search(run_trial, network, searched, algorithm, trials, seconds, seed, work)  # type: ignore[arg-type]
-        model, history = train_model(source, settings_of(network, fixed | best), seed, work)  # from the trial's own pieces
+        model, history = train_model(
+            source, settings_of(network, fixed | best), seed, work
+        )  # from the trial's own pieces
         run.log_curves(history | {f"best_{setting}": [value] for setting, value in best.items()})
         return _finish(model, source, run, work, name, alias, out, overwrite)
 
@@ -143,6 +153,7 @@ def calibrate(
     *,
     out: str | Path | None = None,
     maps: int | None = None,
+    report_only: bool = False,
     name: str | None = None,
     alias: str | None = None,
     seed: int | None = None,
@@ -152,7 +163,8 @@ def calibrate(
 ) -> "Assessment":
     """Calibrate a model afresh, register that as a new version, and report on other maps into the folder ``out``.
 
-    The maps come from ``data`` or the model's own recipe; ``maps`` is the number of each kind.
+    The maps come from ``data`` or the model's own recipe; ``maps`` is the number of each kind. With
+    ``report_only``, the model's present calibration is tested and nothing is registered.
     """
     require_seed(seed)
     require_free(out, overwrite)
@@ -166,8 +178,12 @@ def calibrate(
 
     source = open_data(data) if data is not None else loaded.recipe
     survey = source.recipe.simulator.survey
-    if digest(replace(survey, clean=None), source.recipe.simulator.bins) != digest(replace(loaded.survey, clean=None), loaded.bins):
-        raise Refusal(f"{source.recipe.name} has another survey or other flux bins than the model {loaded.label}; change --data.")
+    if digest(replace(survey, clean=None), source.recipe.simulator.bins) != digest(
+        replace(loaded.survey, clean=None), loaded.bins
+    ):
+        raise Refusal(
+            f"{source.recipe.name} has another survey or other flux bins than the model {loaded.label}; change --data."
+        )
     if maps is not None or seed is not None:
         source = source.recipe.resized(None, seed, **({"calibration": maps, "test": maps} if maps else {}))
     registered = re.fullmatch(r"([\w.+-]+)/\d+", loaded.label)
@@ -179,8 +195,11 @@ def calibrate(
         recording(f"calibrate {name}", memo=work / "run") as run,
     ):
         log_data(run, source, parent=loaded.label)
-        fresh = calibrated(replace(loaded, parent=loaded.label), with_maps(source, "calibration", FEWEST_MAPS, USUAL_MAPS), work)
-        assessment = assess_and_register(fresh, source, run, work, name, alias)
+        if not report_only:
+            loaded = calibrated(
+                replace(loaded, parent=loaded.label), with_maps(source, "calibration", FEWEST_MAPS, USUAL_MAPS), work
+            )
+        assessment = assess_and_register(loaded, source, run, work, None if report_only else name, alias)
         if out is not None:
             with whole(out, overwrite) as draft:
                 draft.mkdir()
@@ -190,18 +209,26 @@ def calibrate(
 
 def log_data(run: Run, source: MapSource, **parameters: Any) -> None:
     recipe = source.recipe
-    data = {"data": Path(recipe.name).name, "data_digest": recipe_digest(recipe), "streamed": not isinstance(source, DataSet)}
-    run.log_parameters(parameters | data | {"maps": recipe.n_maps, "survey": recipe.simulator.survey, "recipe": recipe.text})
+    data = {
+        "data": Path(recipe.name).name,
+        "data_digest": recipe_digest(recipe),
+        "streamed": not isinstance(source, DataSet),
+    }
+    run.log_parameters(
+        parameters | data | {"maps": recipe.n_maps, "survey": recipe.simulator.survey, "recipe": recipe.text}
+    )
 
 
-def assess_and_register(model: "Model", source: MapSource, run: Run, work: Path, name: str, alias: str | None) -> "Assessment":
-    """Test a calibrated model, register it, and keep its report and scores in the run."""
+def assess_and_register(
+    model: "Model", source: MapSource, run: Run, work: Path, name: str | None, alias: str | None
+) -> "Assessment":
+    """Test a calibrated model, register it if it has a ``name``, and keep its report and scores in the run."""
     from radiocnn.model.assessment import assess
     from radiocnn.model.training import with_maps
     from radiocnn.report.calibration_report import write_calibration_report
 
     assessment = assess(model, with_maps(source, "test", FEWEST_MAPS, FEWEST_MAPS), work)
-    assessment = replace(assessment, model=register(model, run, name, alias))
+    assessment = replace(assessment, model=register(model, run, name, alias) if name else model)
     whole_maps = assessment.table[assessment.table["n_tiles"] == assessment.trials.n_tiles[-1]]
     run.log_curves({f"test_{column}_by_bin": whole_maps[column] for column in ("rms_error", "hdi68", "hdi95")})
     with tempfile.TemporaryDirectory() as folder:
@@ -211,7 +238,14 @@ def assess_and_register(model: "Model", source: MapSource, run: Run, work: Path,
 
 
 def _finish(
-    model: "Model", source: MapSource, run: Run, work: Path, name: str, alias: str | None, out: str | Path | None, overwrite: bool
+    model: "Model",
+    source: MapSource,
+    run: Run,
+    work: Path,
+    name: str,
+    alias: str | None,
+    out: str | Path | None,
+    overwrite: bool,
 ) -> "Model":
     from radiocnn.model.evaluation import calibrated
     from radiocnn.model.folder import write_model

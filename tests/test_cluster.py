@@ -1,0 +1,97 @@
+"""A real Dask scheduler with two workers, and a real MLflow server, all on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from helpers import tiny
+from test_data_sets import arrays
+
+import radiocnn
+
+RECIPE = tiny(maps={"train": 200, "test_pixels": 256})
+SETTINGS = {"learned_filters": 0}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def service(folder, *arguments, port=None):
+    environment = os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with open(folder / f"{arguments[0]}.log", "a") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", *map(str, arguments)],
+            cwd=folder,
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while port:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            assert process.poll() is None and time.monotonic() < deadline, (folder / f"{arguments[0]}.log").read_text()
+            time.sleep(0.2)
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture
+def dask_cluster(tmp_path):
+    port, quiet = free_port(), ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    address = f"tcp://127.0.0.1:{port}"
+    worker = ["distributed.cli.dask_worker", address, "--nthreads", 1, "--no-nanny", "--memory-limit", 0, *quiet]
+    with (
+        service(tmp_path, "distributed.cli.dask_scheduler", "--port", port, *quiet, port=port),
+        service(tmp_path, *worker) as first,
+        service(tmp_path, *worker),
+    ):
+        yield address, first
+
+
+@pytest.fixture
+def mlflow_server(tmp_path):
+    port = free_port()
+    options = ["--backend-store-uri", "sqlite:///server.db", "--artifacts-destination", "artifacts", "--workers", 1]
+    with service(tmp_path, "mlflow", "server", "--host", "127.0.0.1", "--port", port, *options, port=port):
+        yield f"http://127.0.0.1:{port}"
+
+
+def test_a_cluster_and_a_server_give_what_one_process_does(dask_cluster, mlflow_server, tmp_path, home, monkeypatch):
+    address, victim = dask_cluster
+    maps = [radiocnn.mock_field(RECIPE, k).restored for k in (30, 31, 32)]
+    alone = radiocnn.simulate(RECIPE, out=tmp_path / "alone.h5")
+    expected = radiocnn.infer(maps, radiocnn.train(alone, settings=SETTINGS))
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+    with radiocnn.progress(lambda step, done, total: done == 150 and victim.kill()):
+        shared = radiocnn.simulate(RECIPE, out=tmp_path / "shared.h5", scheduler=address)
+    assert victim.poll() is not None
+    assert arrays(shared.path) == arrays(alone.path)
+    radiocnn.train(shared, name="remote", settings=SETTINGS, scheduler=address)
+    assert list((tmp_path / "artifacts").rglob("model.json"))
+    np.testing.assert_allclose(
+        radiocnn.infer(maps, "remote@champion", scheduler=address).draws, expected.draws, rtol=1e-6
+    )
+
+
+def test_local_workers_give_what_one_process_does(tmp_path):
+    recipe = tiny(maps={"train": 8, "validation": 0, "calibration": 0, "test": 0})
+    paths = [radiocnn.simulate(recipe, out=tmp_path / f"{workers}.h5", workers=workers).path for workers in (1, 2)]
+    assert arrays(paths[0]) == arrays(paths[1])

@@ -1,0 +1,62 @@
+import json
+import resource
+
+import numpy as np
+import pytest
+from astropy.table import Table
+from helpers import TINY_TOML, assert_refused, cli, write_fits
+
+
+def test_inspect_prints_json(tmp_path):
+    found = json.loads(cli("inspect", write_fits(tmp_path / "map.fits", without=["RESTFRQ"]), "--json").stdout)
+    assert (found["shape"], found["frequency_hz"]) == ([160, 200], None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["measure", "lost.fits"], ["lost.fits", "does not exist"]),
+        (["measure", "cut.fits"], ["cut.fits", "truncated"]),
+        (["pofd", "recipe.toml"], ["recipe.toml", "cannot be read as a FITS image"]),
+        (["infer", "table.fits", "--model", "emu"], ["table.fits", "holds no image"]),
+        (["measure", "map.fits", "--residual", "shifted.fits"], ["shifted.fits", "pixel grid", "--residual"]),
+        (["simulate", "recipe.toml"], ["recipe.toml", "maps.trian", "train"]),
+        (["infer", "map.fits", "--model", "nothing@champion"], ["nothing@champion", "radiocnn models"]),
+        (["stack", "map.fits", "table.fits"], ["table.fits", "no rows"]),
+        (["pofd", "map.fits", "--frequency", "944"], ["--frequency", "unit"]),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_leaves_nothing(tmp_path, home, arguments, words):
+    (tmp_path / "cut.fits").write_bytes(write_fits(tmp_path / "map.fits").read_bytes()[:50_000])
+    write_fits(tmp_path / "shifted.fits", CRPIX1=90.0)
+    Table({"ra": np.zeros(0), "dec": np.zeros(0)}).write(tmp_path / "table.fits")
+    (tmp_path / "recipe.toml").write_text(TINY_TOML.format(train=1).replace("train", "trian"))
+    before = set(tmp_path.iterdir())
+    assert_refused(cli(*arguments, "--out", "out", cwd=tmp_path), *words)
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_recipe_too_large_for_a_memory_cap_is_refused(tmp_path):
+    (tmp_path / "big.toml").write_text(TINY_TOML.format(train=1).replace("256", "8192"))
+    result = cli(
+        "simulate",
+        "big.toml",
+        "--out",
+        "a.h5",
+        cwd=tmp_path,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31)),
+    )
+    assert_refused(result, "big.toml", "2.15 GB is the limit")
+
+
+def test_a_missing_multinest_gets_one_sentence(tmp_path, monkeypatch):
+    (tmp_path / "pymultinest.py").write_text("print('libmultinest.so: cannot open'); raise SystemExit(1)")
+    assert_refused(
+        cli("pofd", write_fits(tmp_path / "map.fits"), "--sampler", "multinest", "--out", "out", cwd=tmp_path),
+        "micromamba",
+    )
+
+
+def test_models_lists_the_shipped_ones(home):
+    assert "emu-paper" in cli("models").stdout
+    assert not home.exists()

@@ -1,0 +1,154 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from astropy.table import Table
+from helpers import held, tiny
+
+import radiocnn
+from bayes.curve import trecs_like
+from bayes.histogram import Histogram, multinomial_covariance
+from radiocnn import Catalogue, Refusal
+from radiocnn.histogram.covariance import simulated_covariance, twin_map
+from radiocnn.simulation.skies import Family
+
+RECIPE = tiny(sky={"counts": "fixed"}, maps={"test_pixels": 768})
+QUICK = {"live_points": 120}
+POPULATION = trecs_like(940e6, 3, 300).times(0.1)
+TRUTH = POPULATION.integrate(radiocnn.FluxBins().edges_ujy)
+
+
+@pytest.fixture(scope="module")
+def mock():
+    return radiocnn.mock_field(RECIPE, population=POPULATION)
+
+
+@pytest.fixture(scope="module")
+def stacked(mock):
+    return radiocnn.stack(mock.restored, mock.catalogue, **QUICK)
+
+
+def test_the_covariance_is_the_scatter_between_maps():
+    simulator = replace(radiocnn.load_recipe(RECIPE).simulator, pixels=128, nuisances=radiocnn.Nuisances())
+    edges = np.array([-200, -30, -10, 10, 30, 80])
+    simulator = replace(simulator, survey=replace(simulator.survey, clean=None), sky=Family(trecs_like(940e6, 1, 60)))
+    images = [simulator.simulate("test", k).images.restored for k in range(400)]
+    fractions = np.array([np.histogram(image, np.r_[edges, np.inf])[0] for image in images]) / 128**2
+    histogram = Histogram(edges, fractions.mean(axis=0) * 128**2)
+    twin = twin_map(simulator.survey, simulator.sky.centre, False).restored
+    covariance = simulated_covariance(histogram, np.median(images), simulator.survey, twin)
+    width = np.array([1, 0, -1, -1, 0, 1.0])  # symmetric, because each small map has lost its mean
+    assert width @ covariance @ width == pytest.approx((fractions @ width).var(), rel=0.3)
+    assert width @ multinomial_covariance(histogram.fractions, 128**2) @ width < 0.4 * (fractions @ width).var()
+
+
+def test_pofd_holds_the_truth_where_the_poisson_likelihood_is_too_sure(mock):
+    options = {"noise_map": mock.noise_map, "nuisances": radiocnn.Nuisances(noise=0.05), **QUICK}
+    counts = radiocnn.pofd(mock.restored, **options)
+    assert held(counts, mock.expected + TRUTH).sum() >= 9 and counts.ln_sigma[-1] < 0.12
+    assert counts.meta["misfit_p"] > 1e-3
+    assert radiocnn.pofd(mock.restored, likelihood="poisson", **options).ln_sigma[-1] < 0.75 * counts.ln_sigma[-1]
+
+
+def test_pofd_with_uneven_noise_blanks_and_a_zero_level():
+    field = radiocnn.mock_field(RECIPE | {"survey": RECIPE["survey"] | {"noise_contrast": 2}})
+    pixels = field.restored.read() - 15
+    pixels[:200] = np.nan
+    counts = radiocnn.pofd(field.restored.with_pixels(pixels), rms_map=field.rms_map, **QUICK)
+    assert counts.meta["noise_zones"] == 3
+    assert held(counts, field.expected).sum() >= 9
+
+
+def test_a_map_without_sources_gives_upper_limits(mock):
+    table = radiocnn.pofd(mock.noise_map, **QUICK).table
+    assert table["upper_limit"].all()
+    assert table["n_hi95"][-1] < 0.05 * mock.expected[-1]
+
+
+def test_a_histogram_that_no_sky_explains_is_refused(mock):
+    pixels = mock.restored.read()
+    with pytest.raises(Refusal, match="does not describe"):
+        radiocnn.pofd(mock.restored.with_pixels(np.where(pixels < -20, -20 + 0.5 * (pixels + 20), pixels)), **QUICK)
+
+
+def test_evidence_prefers_a_curved_model_for_curved_counts(tmp_path):
+    field = radiocnn.mock_field(
+        tiny(sky={"counts": "family", "alpha": [-3, -3], "s0_ujy": [200]}, maps={"test_pixels": 1536})
+    )
+    for model in "AB":
+        radiocnn.pofd(field.restored, model=model, out=tmp_path / model, live_points=200, widen=1.5)
+    results = radiocnn.compare([tmp_path / "A", tmp_path / "B"], out=tmp_path / "both").meta["results"]
+    assert results["B"]["ln_evidence"] > results["A"]["ln_evidence"] + 2
+    assert len(Table.read(tmp_path / "both" / "comparison.ecsv")) == 20
+
+
+def test_a_stack_recovers_its_population(mock, stacked):
+    assert held(stacked, TRUTH)[4:].sum() >= 5 and stacked.ln_sigma[-2] < 0.3
+    meta = stacked.meta
+    assert abs(meta["null_stack_ujy"]) < 3 * meta["null_stack_error_ujy"]
+    assert not meta["offset_applied"]
+
+
+def test_random_positions_hold_no_flux(mock):
+    x, y = np.random.default_rng(0).uniform(-100, 868, (2, 5000))  # some lie outside the map
+    counts = radiocnn.stack(mock.restored, Catalogue.from_pixels(x, y, mock.restored.wcs), **QUICK)
+    assert counts.meta["mean_faint_flux_ujy"] < 1.5
+    assert counts.table["upper_limit"].all()
+
+
+def test_an_offset_and_scattered_positions_are_found_and_allowed_for(mock, stacked):
+    x, y = mock.catalogue.pixels(mock.restored.wcs) + np.random.default_rng(0).normal(
+        0, 1.2, (2, len(mock.catalogue.ra_deg))
+    )
+    counts = radiocnn.stack(mock.restored, Catalogue.from_pixels(x + 1, y, mock.restored.wcs), **QUICK)
+    np.testing.assert_allclose(counts.meta["offset_east_north_arcsec"], [4, 0], atol=0.8)
+    assert counts.meta["position_scatter_arcsec"] == pytest.approx(4.8, abs=1)
+    assert counts.meta["mean_faint_flux_ujy"] == pytest.approx(stacked.meta["mean_faint_flux_ujy"], rel=0.2)
+
+
+def test_a_catalogue_with_a_hole_needs_its_footprint(mock):
+    x, y = mock.catalogue.pixels(mock.restored.wcs)
+    half = Catalogue.from_pixels(x[x < 383.5], y[x < 383.5], mock.restored.wcs)
+    with pytest.raises(Refusal, match="--footprint"):
+        radiocnn.stack(mock.restored, half)
+    footprint = mock.restored.with_pixels(np.tile(np.arange(768) < 384, (768, 1)).astype("f4"))
+    assert held(radiocnn.stack(mock.restored, half, footprint=footprint, **QUICK), TRUTH)[4:].sum() >= 5
+
+
+def test_the_joint_fit_agrees_with_the_two_steps(mock, stacked):
+    joint = radiocnn.stack(mock.restored, mock.catalogue, joint=True, **QUICK)
+    assert "total_noise_ujy" in joint.parameters
+    assert (np.abs(np.log(joint.n / stacked.n)) < stacked.ln_sigma).all()
+
+
+def test_ordinary_stacking_is_biased_when_the_estimator_says_so():
+    recipe = RECIPE | {"survey": RECIPE["survey"] | {"true_zero_level": True}}
+    field = radiocnn.mock_field(recipe, population=POPULATION)
+    exact, ordinary = (
+        radiocnn.stack(field.restored, field.catalogue, method=method, **QUICK).meta for method in ("exact", "ordinary")
+    )
+    truth = field.catalogue_flux_ujy[field.catalogue_flux_ujy < 100].sum() / len(field.catalogue_flux_ujy)
+    assert exact["ordinary_stacking_biased"]
+    assert exact["mean_faint_flux_ujy"] == pytest.approx(truth, abs=3 * exact["mean_faint_flux_error_ujy"])
+    assert ordinary["mean_faint_flux_ujy"] > 1.5 * truth
+
+
+def test_a_catalogue_of_another_sky_is_refused(mock):
+    with pytest.raises(Refusal, match="No position in far falls on"):
+        radiocnn.stack(mock.restored, Catalogue("far", np.full(50, 100.0), np.full(50, 20.0)))
+
+
+def test_these_commands_never_import_tensorflow(mock, tmp_path):
+    mock.write(tmp_path)
+    script = """
+import sys, radiocnn, radiocnn.cli
+radiocnn.inspect("restored.fits")
+radiocnn.pofd("restored.fits", out="a", live_points=100)
+radiocnn.stack("restored.fits", "catalogue.fits", out="b", live_points=100)
+radiocnn.compare(["a", "b"], out="c")
+assert not {"tensorflow", "keras", "mlflow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert "Ordinary stacking would" in (tmp_path / "b" / "report.html").read_text("utf-8")

@@ -1,0 +1,153 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from astropy.table import Table
+from helpers import TINY, assert_refused, cli, held, tiny
+from scipy import ndimage
+
+import radiocnn
+from radiocnn import RadioMap, Refusal
+
+
+@pytest.fixture(scope="module")
+def mock():
+    return radiocnn.mock_field(tiny(maps={"test_pixels": 1024}), 50)
+
+
+def part(image, rows, columns):
+    return image.with_pixels(image.read()[rows, columns])
+
+
+def test_counts_hold_the_truth_and_errors_shrink_with_area(tiny_model, mock):
+    whole = radiocnn.infer(mock.restored, tiny_model, residual=mock.residual)
+    corner = radiocnn.infer(part(mock.restored, slice(150), slice(170)), tiny_model)
+    assert held(whole, mock.expected).sum() >= 8
+    assert whole.ln_sigma[-1] < 0.4 * corner.ln_sigma[-1]
+    assert whole.table["mostly_prior"][0] and not whole.table["mostly_prior"][-1]
+    assert (corner.draws > 0).all()
+
+
+def test_intervals_cover_on_unseen_maps(tiny_model):
+    table = radiocnn.calibrate(tiny_model, maps=60, report_only=True).table
+    assert 0.6 < table["hdi68"].mean() < 0.82 and table["hdi95"].mean() > 0.9
+
+
+def test_the_answer_follows_the_sky(tiny_model):
+    for alpha in (-0.7, 0.4):
+        field = radiocnn.mock_field(
+            tiny(sky={"counts": "family", "alpha": [alpha, alpha], "s0_ujy": [50]}, maps={"test_pixels": 1024})
+        )
+        np.testing.assert_allclose(radiocnn.infer(field.restored, tiny_model).n[-3:], field.expected[-3:], rtol=0.25)
+
+
+def test_blanks_and_finer_pixels_change_only_the_area(tiny_model, mock):
+    pixels = mock.restored.read()
+    plain = radiocnn.infer(mock.restored, tiny_model)
+    fine = RadioMap.from_array(signal_zoom(pixels), 2, mock.restored.beam, 940e6)
+    np.testing.assert_allclose(radiocnn.infer(fine, tiny_model).n, plain.n, rtol=0.01)
+    pixels[np.hypot(*np.mgrid[:1024, :1024]) < 620] = np.nan
+    blanked = radiocnn.infer(mock.restored.with_pixels(pixels), tiny_model)
+    assert blanked.meta["area_deg2"] / plain.meta["area_deg2"] == pytest.approx(0.71, abs=0.02)
+    assert (np.abs(np.log(blanked.n / plain.n)) < 2 * blanked.ln_sigma).all()
+
+
+def signal_zoom(pixels):
+    return ndimage.map_coordinates(pixels, np.mgrid[: 2 * len(pixels), : 2 * len(pixels)] / 2, mode="grid-wrap")
+
+
+def test_maps_that_are_not_the_models_are_refused(tiny_model, mock):
+    pixels, beam = mock.restored.read(), mock.restored.beam
+    wide = radiocnn.mock_field(tiny(survey={"beam_arcsec": 18}, maps={"test_pixels": 1024})).restored
+    clouds = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=pixels.shape), 8)
+    cases = {
+        "a beam of 18": wide,
+        "unlike the simulations|uJy/beam of noise": replace(wide, beam=beam),
+        "arcsec pixels": RadioMap.from_array(pixels, 3, beam, 940e6),
+        "1400 MHz": replace(mock.restored, frequency_hz=1.4e9),
+        "uJy/beam of noise": mock.restored.with_pixels(pixels + 3**0.5 * mock.noise_map.read()),
+        "stripes about 4[0-9]": mock.restored.with_pixels(pixels + 16 * np.sin(2 * np.pi * np.arange(1024) / 11)),
+        "the power on large scales": mock.restored.with_pixels(pixels + 11.5 * clouds / clouds.std()),
+        "usable": part(mock.restored, slice(40), slice(40)),
+    }
+    for message, image in cases.items():
+        with pytest.raises(Refusal, match=message):
+            radiocnn.infer(image, tiny_model)
+
+
+def test_many_maps_carry_on_past_a_bad_one(tiny_model, mock, tmp_path):
+    for i in range(2):
+        radiocnn.write_map(part(mock.restored, slice(512 * i, 512 * i + 512), slice(None)), tmp_path / f"{i}.fits")
+    (tmp_path / "fields.csv").write_text("map,residual\n0.fits,\nlost.fits,\n1.fits,\n")
+    both = radiocnn.infer(field_list=tmp_path / "fields.csv", model=tiny_model, out=tmp_path / "out")
+    fields = Table.read(tmp_path / "out" / "fields.ecsv")
+    assert [status == "ok" for status in fields["status"]] == [True, False, True]
+    assert "lost.fits does not exist" in fields["status"][1]
+    whole = radiocnn.infer(mock.restored, tiny_model)
+    assert (np.abs(np.log(both.n / whole.n)) < 0.7 * whole.ln_sigma).all()
+    assert both.table["n_std"][-1] < fields["n_std"][0, -1]
+
+
+def test_a_forecast_gives_the_errors_that_a_map_reaches(tiny_model):
+    field = radiocnn.mock_field(tiny(sky={"counts": "fixed"}, maps={"test_pixels": 1024}))
+    real = radiocnn.infer(field.restored, tiny_model)
+    expected = radiocnn.forecast(tiny_model, f"{real.meta['area_deg2']}deg2")
+    np.testing.assert_allclose(expected.ln_sigma, real.ln_sigma, rtol=0.25)
+    assert radiocnn.forecast(tiny_model, 0.1).ln_sigma[-1] > 2 * expected.ln_sigma[-1]
+
+
+def test_versions_aliases_export_and_import(tiny_model, mock, home, tmp_path):
+    radiocnn.export_model(tiny_model, tmp_path / "folder")
+    assert [radiocnn.import_model(tmp_path / "folder", "copy").label for _ in range(2)] == ["copy/1", "copy/2"]
+    assert [radiocnn.load_model(name).label for name in ("copy", "copy@champion", "copy/1")] == [
+        "copy/2",
+        "copy/1",
+        "copy/1",
+    ]
+    radiocnn.promote_model("copy/2")
+    assert list(radiocnn.models("copy")["aliases"]) == ["", "champion"]
+    np.testing.assert_array_equal(
+        radiocnn.infer(mock.restored, "copy@champion").draws, radiocnn.infer(mock.restored, tiny_model).draws
+    )
+    with pytest.raises(Refusal, match="try copy@champion"):
+        radiocnn.load_model("copy@best")
+
+
+def test_a_model_folder_that_carries_code_is_refused(tiny_model, tmp_path):
+    radiocnn.export_model(tiny_model, tmp_path / "good")
+    for name in ("script", "pickled", "type"):
+        shutil.copytree(tmp_path / "good", tmp_path / name)
+    (tmp_path / "script" / "model.py").write_text("print()")
+    np.savez(tmp_path / "pickled" / "arrays.npz", anything=np.array([print], object))
+    record = json.loads((tmp_path / "good" / "model.json").read_text())
+    record["model"]["network"]["type"] = "Popen"
+    (tmp_path / "type" / "model.json").write_text(json.dumps(record))
+    for name in ("script", "pickled", "type"):
+        with pytest.raises(Refusal, match=r"may carry code|cannot be read"):
+            radiocnn.load_model(tmp_path / name)
+
+
+def test_measure_then_infer_elsewhere_gives_the_same_numbers(home, tmp_path):
+    field = radiocnn.mock_field(TINY, 51)
+    field.write(tmp_path)
+    files = [tmp_path / "restored.fits", "--residual", tmp_path / "residual.fits"]
+    options = ["--noise-map", tmp_path / "noise_map.fits", "--quick", "--training-maps", 200, "--workers", 1]
+    measured = cli("measure", *files, *options, "--name", "mine", "--out", tmp_path / "a")
+    assert measured.returncode == 0 and "mine/1" in measured.stdout, measured.stderr
+    (tmp_path / "elsewhere").mkdir()
+    assert cli("infer", *files, "--model", "mine@champion", "--out", "b", cwd=tmp_path / "elsewhere").returncode == 0
+    first, second = (Table.read(path / "counts.ecsv") for path in (tmp_path / "a", tmp_path / "elsewhere" / "b"))
+    assert (first == second).all()
+    assert held(radiocnn.Counts.read(tmp_path / "a"), field.expected).sum() >= 8
+    assert not any((home / "work").glob("*/"))
+    assert_refused(cli("measure", *files, "--out", tmp_path / "a"), "--overwrite")
+
+
+def test_the_demo_recovers_its_truth(tmp_path):
+    counts = radiocnn.demo(tmp_path / "demo")
+    assert held(counts, np.array(counts.meta["truth"])).sum() >= 8
+    assert {"restored.fits", "residual.fits", "counts.ecsv", "report.html"} <= {
+        path.name for path in (tmp_path / "demo").iterdir()
+    }

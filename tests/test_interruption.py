@@ -1,0 +1,102 @@
+"""Killed processes, full disks and rival runs."""
+
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from helpers import TINY_TOML, assert_refused, cli, command, tiny
+from test_data_sets import arrays
+
+import radiocnn
+from radiocnn import Refusal
+from radiocnn.runtime.output import whole
+
+
+def test_an_output_appears_whole_or_not_at_all(tmp_path):
+    with pytest.raises(ZeroDivisionError), whole(tmp_path / "new" / "out") as draft:
+        draft.write_text("half")
+        raise ZeroDivisionError
+    assert not any(tmp_path.iterdir())
+
+
+def test_results_are_replaced_only_when_asked_and_other_files_never(tmp_path):
+    def write(text, overwrite):
+        with whole(tmp_path / "out", overwrite) as draft:
+            draft.mkdir()
+            (draft / "counts").write_text(text)
+
+    write("first", False)
+    with pytest.raises(Refusal, match="--overwrite"):
+        write("second", False)
+    write("third", True)
+    (tmp_path / "out" / "notes").write_text("mine")
+    with pytest.raises(Refusal, match="notes"):
+        write("fourth", True)
+    assert (tmp_path / "out" / "counts").read_text() == "third"
+
+
+def test_a_data_set_killed_twenty_times_equals_an_unbroken_one(tmp_path, home):
+    (tmp_path / "recipe.toml").write_text(TINY_TOML.format(train=150))
+    script = """
+import os, random, signal, time, radiocnn
+radiocnn.simulate("recipe.toml", out="unbroken.h5")
+random.seed(0)
+start = time.monotonic(); radiocnn.simulate("recipe.toml", out="timed.h5"); whole = time.monotonic() - start
+for _ in range(20):
+    if not (child := os.fork()):
+        radiocnn.simulate("recipe.toml", out="killed.h5", overwrite=True)
+        os._exit(0)
+    time.sleep(random.uniform(0, whole / 5))
+    os.kill(child, signal.SIGKILL); os.waitpid(child, 0)
+    if os.path.exists("killed.h5"):
+        radiocnn.DataSet.open("killed.h5").get("validation", 1)
+radiocnn.simulate("recipe.toml", out="killed.h5", overwrite=True)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert arrays(tmp_path / "killed.h5") == arrays(tmp_path / "unbroken.h5")
+    assert not list(tmp_path.glob(".partial*"))
+
+
+def test_a_rerun_reuses_its_own_pieces_and_no_others(tmp_path, home):
+    recipe, totals = tiny(maps={"train": 6, "validation": 0, "calibration": 0, "test": 0}), []
+
+    def interrupt(step, done, total):
+        if done == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), radiocnn.progress(interrupt):
+        radiocnn.simulate(recipe, out=tmp_path / "a.h5")
+    with radiocnn.progress(lambda step, done, total: done or totals.append(total)):
+        radiocnn.simulate(recipe, out=tmp_path / "b.h5", seed=2)
+        radiocnn.simulate(recipe, out=tmp_path / "a.h5")
+    assert totals == [6, 2]
+
+
+def test_a_full_disk_leaves_no_data_set(tmp_path, home):
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+
+    (tmp_path / "recipe.toml").write_text(TINY_TOML.format(train=8))
+    arguments = ["simulate", "recipe.toml", "--out", "a.h5", "--workers", 1]
+    assert_refused(cli(*arguments, cwd=tmp_path, preexec_fn=limit), "too large")
+    assert {path.name for path in tmp_path.iterdir()} == {"recipe.toml", "home"}
+    assert cli(*arguments, cwd=tmp_path).returncode == 0
+
+
+def test_rival_and_killed_runs_leave_only_models_that_load(home):
+    script = "import radiocnn\nwhile True: print(radiocnn.import_model('emu', 'shared').label, flush=True)"
+    rivals = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    labels = [rival.stdout.readline().strip() for rival in rivals for _ in range(2)]
+    for rival, delay in zip(rivals, np.random.default_rng(0).uniform(0, 0.3, 2), strict=True):
+        time.sleep(delay)
+        rival.kill()
+        rival.communicate()
+    registered = list(radiocnn.models("shared")["model"])
+    assert len(set(labels)) == 4 and set(labels) <= set(registered)
+    assert all(radiocnn.load_model(label).calibration is not None for label in registered)
+    assert subprocess.run(command("models", "promote", labels[-1]), check=False).returncode == 0

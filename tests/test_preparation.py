@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import tiny
+from scipy import ndimage
+
+import radiocnn
+from radiocnn import Refusal
+from radiocnn.preparation import prepare
+from radiocnn.preparation.field import Field, MapOptions, open_field
+from radiocnn.preparation.levels import measure_levels
+from radiocnn.preparation.masks import automatic_mask
+from radiocnn.preparation.matching import match_survey
+from radiocnn.simulation.survey import Clean
+from radiocnn.sky.radiomap import RadioMap, Window
+
+FIXED = {"counts": "fixed"}
+
+
+@pytest.fixture(scope="module")
+def askap():
+    return radiocnn.load_recipe({"base": "emu-paper", "sky": FIXED, "nuisances": {"preset": "none"}}).resized(
+        pixels=512
+    )
+
+
+@pytest.fixture(scope="module")
+def mock():
+    return radiocnn.mock_field(tiny(sky=FIXED, nuisances={"noise": 0}, maps={"test_pixels": 768}))
+
+
+def cleaned_to(recipe, clean):
+    return (
+        replace(recipe.simulator, survey=replace(recipe.simulator.survey, clean=clean, true_zero_level=True))
+        .simulate("test", 0)
+        .images
+    )
+
+
+def test_redoing_clean_forgets_the_other_programs(askap):
+    survey = replace(askap.simulator.survey, psf=replace(askap.simulator.survey.psf, far_power=np.zeros((96, 96))))
+    recipe = replace(askap, simulator=replace(askap.simulator, survey=survey))
+    ours, theirs = cleaned_to(recipe, Clean(800, (0.0,))), cleaned_to(recipe, Clean(450))
+    redone = prepare.redo_clean(theirs.restored, theirs.residual, replace(survey, clean=Clean(800, (0.0,))))
+    assert np.std(redone.restored - ours.restored) < 0.1 * np.std(theirs.restored - ours.restored)
+    assert np.std(redone.residual - ours.residual) < 0.1 * np.std(theirs.residual - ours.residual)
+
+
+def test_real_and_simulated_maps_take_one_path_whatever_the_windows(mock, monkeypatch):
+    survey = radiocnn.load_recipe(tiny()).simulator.survey
+    preparer, field = prepare.Preparer(survey, mock.bins, 8, 8), Field(mock.restored)
+    direct = preparer.simulated(mock.restored.read(), mock.residual.read(), 1.0)
+    monkeypatch.setattr(prepare, "WINDOW_SIDE", 384)
+    pieced = np.zeros((768, 768))
+    for window, part in preparer.windows(field, measure_levels(field, 1), 1):
+        pieced[window.y0 : window.y0 + 384, window.x0 : window.x0 + 384] = np.where(
+            part.inner(part.valid), part.inner(part.peeled), np.nan
+        )
+    assert np.isnan(pieced[:8]).all()
+    assert np.isfinite(pieced[8:-8, 8:-8]).mean() > 0.99
+    assert np.nanquantile(np.abs(pieced - direct.inner(direct.peeled)), 0.98) < 2
+
+
+@pytest.mark.parametrize("with_noise_map", [True, False])
+def test_matching_recovers_the_noise(mock, with_noise_map):
+    match = match_survey(Field(mock.restored, noise_map=mock.noise_map if with_noise_map else None))
+    assert match.survey.noise_ujy == pytest.approx(23, rel=0.01 if with_noise_map else 0.06)
+    assert match.rms_ujy > 26
+    assert match.level_range == (1, 1)
+
+
+@pytest.mark.parametrize("pixel_arcsec", [4, 2, 3])
+def test_a_psf_on_any_grid(mock, pixel_arcsec):
+    beam = mock.restored.beam
+    psf = RadioMap.from_array(5 * beam.stamp(pixel_arcsec, 90)[:-1, :-1], pixel_arcsec, beam, 1e9)
+    core = match_survey(Field(mock.restored, psf=replace(psf, zeros_are_blank=False))).survey.psf.core
+    np.testing.assert_allclose(core, beam.stamp(4, len(core) // 2), atol=2e-3)
+
+
+def test_companions_that_do_not_belong_are_refused(mock):
+    convolved = mock.restored.with_pixels(ndimage.gaussian_filter(mock.restored.read(), 1) * 1.4)
+    with pytest.raises(Refusal, match="not the residual"):
+        open_field(convolved, MapOptions(residual=mock.residual))
+    with pytest.raises(Refusal, match="not the residual"):
+        open_field(mock.residual, MapOptions(residual=mock.restored))
+    narrow = RadioMap.from_array(radiocnn.Beam(10, 10).stamp(4, 40), 4, mock.restored.beam, 1e9)
+    with pytest.raises(Refusal, match="main lobe"):
+        match_survey(Field(mock.restored, psf=replace(narrow, zeros_are_blank=False)))
+
+
+def test_uneven_noise_is_found_with_or_without_an_rms_map():
+    mock = radiocnn.mock_field(tiny(survey={"noise_contrast": 2}, sky=FIXED, maps={"test_pixels": 1024}))
+    rms = mock.rms_map.read()
+    for options, tolerance in (
+        ({}, 0.04),
+        ({"rms_map": mock.rms_map}, 0.01),
+        ({"weight_map": mock.rms_map.with_pixels(rms**-2)}, 0.01),
+    ):
+        level = measure_levels(open_field(mock.restored, MapOptions(**options)), 1).at(Window(0, 0, 1024, 1024))
+        assert np.log(level / rms).std() < tolerance < np.log(rms).std() / 4
+
+
+def test_the_automatic_mask_takes_bright_extended_and_noisy_parts_only(mock):
+    image, valid = mock.residual.read(), np.ones((768, 768), bool)
+    assert automatic_mask(image, image, valid, 3.75, 5000).mean() < 0.005
+    image[100, 100] = 2e4
+    image[300:330, 300:330] += 100
+    image[500:600, 500:600] *= 1.8
+    mask = automatic_mask(image, image, valid, 3.75, 5000)
+    assert mask[92:108, 92:108].all() and mask[300:330, 300:330].all() and mask[520:580, 520:580].all()
+    assert mask.mean() < 0.07
+
+
+def test_diffuse_emission_is_refused(mock):
+    clouds = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(768, 768)), 8)
+    with pytest.raises(Refusal, match="diffuse emission"):
+        match_survey(Field(mock.restored.with_pixels(mock.restored.read() + 40 * clouds / clouds.std())))
