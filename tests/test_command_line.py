@@ -18,7 +18,7 @@ def test_inspect_prints_json(tmp_path):
         (["measure", "lost.fits"], ["lost.fits", "does not exist"]),
         (["measure", "cut.fits"], ["cut.fits", "truncated"]),
         (["pofd", "recipe.toml"], ["recipe.toml", "cannot be read as a FITS image"]),
-        (["infer", "table.fits", "--model", "emu"], ["table.fits", "holds no image"]),
+        (["infer", "table.fits", "--model", "emu-paper"], ["table.fits", "holds no image"]),
         (["measure", "map.fits", "--residual", "shifted.fits"], ["shifted.fits", "pixel grid", "--residual"]),
         (["simulate", "recipe.toml"], ["recipe.toml", "maps.trian", "train"]),
         (["infer", "map.fits", "--model", "nothing@champion"], ["nothing@champion", "radiocnn models"]),

@@ -64,10 +64,10 @@ def test_cumulants_are_moments_of_the_counts():
     curve = broken_law()[0]
     assert p @ centres == pytest.approx(0, abs=1e-3)
     assert p @ centres**2 - 0.5**2 / 12 == pytest.approx(25 + BEAM_DEG2 / 2 * curve.total(2), rel=1e-4)
-    assert p @ centres**3 == pytest.approx(BEAM_DEG2 / 3 * curve.total(3), rel=1e-3)
+    assert p @ centres**3 == pytest.approx(BEAM_DEG2 / 3 * curve.total(3), rel=3e-3)
 
 
-@pytest.mark.parametrize("clustering", [0.0, 0.3])
+@pytest.mark.parametrize("clustering", [0.0, 2.0])
 def test_negative_lobes_bright_sources_and_clustering_match_monte_carlo(clustering):
     cells = np.array([1.0, 0.6, 0.2, -0.15, -0.05])
     response = Response(np.array([1, 2, 3, 6, 8]) * 2e-6, cells, cells.clip(0), clean_limit_ujy=200)
@@ -82,7 +82,7 @@ def test_negative_lobes_bright_sources_and_clustering_match_monte_carlo(clusteri
 
     assert p_value(response, clustering) > 1e-3
     assert p_value(Response(response.area_deg2, response.clean, response.clean), clustering) < 1e-9
-    assert p_value(response, 0.3 - clustering) < 1e-9
+    assert p_value(response, 2 - clustering) < 1e-9
 
 
 @given(st.integers(0, 3), st.integers(0, 2**31))

@@ -89,7 +89,7 @@ def test_a_full_disk_leaves_no_data_set(tmp_path, home):
 
 
 def test_rival_and_killed_runs_leave_only_models_that_load(home):
-    script = "import radiocnn\nwhile True: print(radiocnn.import_model('emu', 'shared').label, flush=True)"
+    script = "import radiocnn\nwhile True: print(radiocnn.import_model('emu-paper', 'shared').label, flush=True)"
     rivals = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) for _ in range(2)]
     labels = [rival.stdout.readline().strip() for rival in rivals for _ in range(2)]
     for rival, delay in zip(rivals, np.random.default_rng(0).uniform(0, 0.3, 2), strict=True):

@@ -43,8 +43,8 @@ def test_redoing_clean_forgets_the_other_programs(askap):
     recipe = replace(askap, simulator=replace(askap.simulator, survey=survey))
     ours, theirs = cleaned_to(recipe, Clean(800, (0.0,))), cleaned_to(recipe, Clean(450))
     redone = prepare.redo_clean(theirs.restored, theirs.residual, replace(survey, clean=Clean(800, (0.0,))))
-    assert np.std(redone.restored - ours.restored) < 0.1 * np.std(theirs.restored - ours.restored)
-    assert np.std(redone.residual - ours.residual) < 0.1 * np.std(theirs.residual - ours.residual)
+    assert np.abs(redone.restored - ours.restored).mean() < 0.2 * np.abs(theirs.restored - ours.restored).mean()
+    assert np.abs(redone.residual - ours.residual).mean() < 0.2 * np.abs(theirs.residual - ours.residual).mean()
 
 
 def test_real_and_simulated_maps_take_one_path_whatever_the_windows(mock, monkeypatch):

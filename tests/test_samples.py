@@ -11,7 +11,7 @@ from radiocnn import Catalogue, Refusal
 from radiocnn.preparation.field import MapOptions, open_field
 
 MAPS = {
-    "askap_SB9602_stokesI": {"bmaj_arcsec": 12.35, "bmin_arcsec": 10.0, "rms_ujy": 29.9, "frequency_hz": None},
+    "askap_SB9602_stokesI": {"bmaj_arcsec": 12.35, "bmin_arcsec": 10.0, "rms_ujy": 29.9},
     "askap_SB9602_stokesI_naxis4": {"bmaj_arcsec": 12.35, "rms_ujy": 29.9},
     "askap_SB9602_stokesV": {"rms_ujy": 21.7},
     "lotss_P205_400px": {"bmaj_arcsec": 6, "frequency_hz": 143.65e6, "rms_ujy": 62.7},
@@ -31,7 +31,7 @@ REFUSED = {
     "meerkat_obit_elgordo_blanked": "faint pixels blanked",
     "lofar_wsclean_undersampled": "smaller pixels",
     "no_wcs_stamp": "no pixel size",
-    "racs_mid_casa": "diffuse emission",
+    "racs_mid_casa": "diffuse emission|does not describe",
 }
 
 

@@ -84,7 +84,7 @@ def test_calibrating_again_makes_a_new_version_and_a_report(tiny_model, tmp_path
         ({"settings": {"epoch": 3}}, "did you mean epochs"),
         ({"network": "big"}, "pooled, paper"),
         ({"name": "a/b"}, "cannot name"),
-        ({"name": "emu"}, "shipped"),
+        ({"name": "emu-paper"}, "shipped"),
     ],
 )
 def test_bad_requests_are_refused_before_any_work(home, options, message):

@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from radiocnn.simulation.survey import NoiseColour
 
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(ge=1e-6, le=1e9)]
+NonNegative = Annotated[float, Field(ge=0, le=1e9)]
 Range = tuple[Positive, Positive]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 
@@ -83,8 +83,8 @@ class NuisanceSection(Section):
 
 
 class MapsSection(Section):
-    pixels: Annotated[int, Field(ge=128, multiple_of=2)] = 2560
-    test_pixels: Annotated[int, Field(ge=128, multiple_of=2)] | None = None
+    pixels: Annotated[int, Field(ge=128, le=10**7, multiple_of=2)] = 2560
+    test_pixels: Annotated[int, Field(ge=128, le=10**7, multiple_of=2)] | None = None
     train: Count = 63
     validation: Count = 2
     calibration: Count = 0

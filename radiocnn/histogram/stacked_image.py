@@ -9,7 +9,7 @@ from radiocnn.simulation.skies import clustering_power
 from radiocnn.simulation.spectra import cut_stamp, stamp_transform, wave_vectors
 from radiocnn.simulation.survey import Survey
 
-_SIGNIFICANCE = 3.5
+_SIGNIFICANCE = 3.0
 _PIXEL_VARIANCE = 1 / 12  # of a position about its nearest pixel
 
 

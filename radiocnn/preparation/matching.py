@@ -24,7 +24,7 @@ NOISIEST = 2.0  # parts of a map with more than this times the median noise add 
 _PEEL_RMS = 5.0
 _MAX_PSF_MISMATCH = 0.15
 _PSF_SIDE = 2560
-_MAX_DIFFUSE = 3.0
+_MAX_DIFFUSE = 2.7
 
 
 @dataclass(frozen=True, eq=False)

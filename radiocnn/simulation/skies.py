@@ -93,6 +93,9 @@ def draw_fluxes(curve: CountCurve, s_min_ujy: float, area_deg2: float, rng: np.r
 
 def scatter(flux_ujy: np.ndarray, density: np.ndarray, rng: np.random.Generator) -> Sources:
     """Give each flux an independent position that follows ``density``."""
+    if np.ptp(density) == 0:
+        y, x = (rng.random(len(flux_ujy)) * (n * _CELL_PX) - 0.5 for n in density.shape)
+        return Sources(x, y, flux_ujy)
     x, y = np.empty((2, len(flux_ujy)))
     _place(x, y, *_alias_table(density.ravel()), density.shape[1], rng)
     return Sources(x, y, flux_ujy)

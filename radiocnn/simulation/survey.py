@@ -57,6 +57,7 @@ class Survey:
         true_zero_level: bool = False,
     ) -> "Survey":
         """A Gaussian beam. The noise's autocorrelation is that ``beam``, or it is white, or white and ``smoothed``."""
+        require_sampled(beam, pixel_arcsec, "The survey")
         transform = beam.transform(*wave_vectors((CELLS, CELLS), half=False), pixel_arcsec).astype(float)
         spectrum = transform ** {"white": 0, "beam": 1, "smoothed": 2}[colour]
         return cls(
