@@ -160,12 +160,14 @@ def network(given):
 
 
 def large_map(given):
-    """A mosaic of EMU's size and sampling, made by repeating one periodic map, and one of a tenth of its area."""
+    """A mosaic of EMU's size, sampled twice as finely as the model, made by repeating one periodic map, and one of a
+    tenth of its area.
+    """
     rows = {}
     for repeats in (1,) if given.small else (2, 6):
         folder = scratch(given)
-        survey = {"pixel_arcsec": 2, "noise_levels": [1, 1]}
-        recipe = {"base": "emu", "survey": survey, "sky": {"counts": "fixed"}, "nuisances": {"preset": "none"}}
+        survey = {"pixel_arcsec": 3.5}
+        recipe = {"base": "emu-paper", "survey": survey, "sky": {"counts": "fixed"}, "nuisances": {"preset": "none"}}
         mock = radiocnn.mock_field(radiocnn.load_recipe(recipe).resized(pixels=2500))
         side, image, catalogue = 2500 * repeats, folder / "mosaic.fits", folder / "positions.fits"
         radiocnn.write_map(mock.restored, image)
@@ -174,7 +176,7 @@ def large_map(given):
         radiocnn.Catalogue.from_pixels(x, y, mock.restored.wcs).write(catalogue, np.ones(len(x)))
         for words in (
             ["inspect", image],
-            ["infer", image, "--model", "emu"],
+            ["infer", image, "--model", "emu-paper"],
             ["pofd", image],
             ["stack", image, catalogue],
         ):

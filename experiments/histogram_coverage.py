@@ -12,7 +12,8 @@ from bayes.prior import CountPrior, Spread, draw_curves
 POPULATION_PER_DEG2 = 12_000
 POPULATION_SPREAD = Spread(faint=3.0, bright=3.0, length_dex=0.7, narrow=1.0)  # that of stack's default prior
 MOST_OF_THE_SKY = 0.5
-POISSON_MAPS = 25  # enough to show how far off it is
+OPTIONS = {"flux_range": ("1uJy", "100uJy"), "live_points": 120}  # the same posterior as 300 give, sooner
+POISSON_MAPS = 20  # enough to show how far off it is
 
 
 def draw_population(simulator, k):
@@ -32,7 +33,7 @@ def pofd(given):
     def case(k):
         mock = radiocnn.mock_field(fields, k)
         likelihoods = ("covariance", "poisson")[: 1 + (k < POISSON_MAPS)]
-        options = {"noise_map": mock.noise_map, "flux_range": ("1uJy", "100uJy")}
+        options = {"noise_map": mock.noise_map, **OPTIONS}
         return {"truth": mock.expected} | {
             name: answer(radiocnn.pofd, mock.restored, likelihood=name, **options) for name in likelihoods
         }
@@ -51,7 +52,7 @@ def stack(given):
         half = replace(mock.catalogue, ra_deg=mock.catalogue.ra_deg[left], dec_deg=mock.catalogue.dec_deg[left])
         footprint = np.zeros(mock.restored.shape, np.float32)
         footprint[:, : mock.restored.shape[1] // 2] = 1
-        options = {"noise_map": mock.noise_map, "flux_range": ("1uJy", "100uJy")}
+        options = {"noise_map": mock.noise_map, **OPTIONS}
         return {
             "truth": population.integrate(mock.bins.edges_ujy),
             "whole": answer(radiocnn.stack, mock.restored, mock.catalogue, **options),

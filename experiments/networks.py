@@ -43,6 +43,7 @@ def pofd(fields, noise_known):
     options = {
         "flux_range": RANGE,
         "model": prior,
+        "live_points": 120,
         "nuisances": radiocnn.Nuisances(noise=0.003 if noise_known else 0.05),
     }
     return lambda mock: radiocnn.pofd(

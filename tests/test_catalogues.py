@@ -70,6 +70,8 @@ def test_row_selections(tmp_path, where, kept):
         ("1,2\n3,4\n", {}, "no header line"),
         ("ra,y\n1,2\n", {}, "--columns"),
         ("ra,dec\n1,2\n3,north\n", {}, "row 3: dec 'north'"),
+        ("ra,dec\n1,2\n#REF!,3\n", {}, "row 3: ra '#REF!'"),
+        ("ra,dec\n1,2\n,3\n", {}, "row 3: there is no position"),
         ("ra,dec\n1,95\n", {}, "outside 90"),
         ("ra,dec\n150,25,2,5\n", {}, "more values"),
         ("id ra dec\n1 2 3\n4 5\n6 7 8\n", {}, "row 3"),

@@ -4,6 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+from astropy.table import Table
+from helpers import assert_refused, cli, held
+
+from radiocnn import Counts
+
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -12,10 +18,21 @@ def blocks(page, language):
 
 
 def test_the_tutorial_runs(tmp_path, home):
-    script = "\n".join(blocks("tutorial.md", "sh")).replace("--quick", "--quick --training-maps 150 --workers 1")
+    script = "\n".join(blocks("tutorial.md", "sh")).replace("--quick", "--quick --training-maps 300 --workers 1")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "all" / "comparison.pdf").exists()
+    assert not any((home / "work").glob("*/"))
+
+    (tmp_path / "elsewhere").mkdir()
+    files = [tmp_path / "restored.fits", "--residual", tmp_path / "residual.fits"]
+    assert (
+        cli("infer", *files, "--model", "practice@champion", "--out", "b", cwd=tmp_path / "elsewhere").returncode == 0
+    )
+    measured, inferred = (Counts.read(tmp_path / name) for name in ("network", "elsewhere/b"))
+    np.testing.assert_array_equal(measured.draws, inferred.draws)
+    assert held(measured, Table.read(tmp_path / "truth.ecsv")["n_expected"].value).sum() >= 8
+    assert_refused(cli("measure", *files, "--out", tmp_path / "network"), "--overwrite")
 
 
 def test_the_bayes_example_runs():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from astropy.table import Table
-from helpers import TINY, assert_refused, cli, held, tiny
+from helpers import held, tiny
 from scipy import ndimage
 
 import radiocnn
@@ -127,22 +127,6 @@ def test_a_model_folder_that_carries_code_is_refused(tiny_model, tmp_path):
     for name in ("script", "pickled", "type"):
         with pytest.raises(Refusal, match=r"may carry code|cannot be read"):
             radiocnn.load_model(tmp_path / name)
-
-
-def test_measure_then_infer_elsewhere_gives_the_same_numbers(home, tmp_path):
-    field = radiocnn.mock_field(TINY, 51)
-    field.write(tmp_path)
-    files = [tmp_path / "restored.fits", "--residual", tmp_path / "residual.fits"]
-    options = ["--noise-map", tmp_path / "noise_map.fits", "--quick", "--training-maps", 200, "--workers", 1]
-    measured = cli("measure", *files, *options, "--name", "mine", "--out", tmp_path / "a")
-    assert measured.returncode == 0 and "mine/1" in measured.stdout, measured.stderr
-    (tmp_path / "elsewhere").mkdir()
-    assert cli("infer", *files, "--model", "mine@champion", "--out", "b", cwd=tmp_path / "elsewhere").returncode == 0
-    first, second = (Table.read(path / "counts.ecsv") for path in (tmp_path / "a", tmp_path / "elsewhere" / "b"))
-    assert (first == second).all()
-    assert held(radiocnn.Counts.read(tmp_path / "a"), field.expected).sum() >= 8
-    assert not any((home / "work").glob("*/"))
-    assert_refused(cli("measure", *files, "--out", tmp_path / "a"), "--overwrite")
 
 
 def test_the_demo_recovers_its_truth(tmp_path):

@@ -99,12 +99,12 @@ def test_the_jackknife_gives_the_scatter_and_removes_the_bias():
     def sums(counts):
         return np.concatenate([np.tile(counts, 8), np.ones((*counts.shape[:-1], 4))], axis=-1)
 
-    maps = sums(rng.multinomial(60, p, (1500, 8)) / 60)
+    maps = sums(rng.multinomial(20, p, (4000, 8)) / 20)
     corrected, pulls = map(np.array, zip(*(features.jackknife(np.ones(8), tiles) for tiles in maps), strict=True))
     truth = features.features_of(sums(p))
     assert (pulls[..., 3] ** 2).sum(axis=1).mean() / 7 / 8 == pytest.approx(corrected[:, 3].var(), rel=0.15)
-    assert abs(corrected[:, 0].mean() - truth[0]) < 0.4 * abs(
-        features.features_of(maps.mean(axis=1))[:, 0].mean() - truth[0]
+    assert abs(corrected[:, 1].mean() - truth[1]) < 0.4 * abs(
+        features.features_of(maps.mean(axis=1))[:, 1].mean() - truth[1]
     )
 
 

@@ -56,8 +56,8 @@ class Setup:
         survey = replace(match.survey, true_zero_level=True)  # the fit finds the zero level, so the map keeps its own
         if settings.noise is not None:
             survey = replace(survey, noise_ujy=value_in(settings.noise, "uJy", "--noise"))
-        noise_known = field.noise_map is not None or settings.noise is not None
-        nuisances = settings.nuisances or Nuisances.real_sky(field.psf is not None, noise_known)
+        usual = match.nuisances if settings.noise is None else Nuisances.real_sky(field.psf is not None, True)
+        nuisances = settings.nuisances or usual
         margin = math.ceil(3 * survey.beam.bmaj_arcsec / survey.pixel_arcsec)
         preparer = Preparer(survey, bins or FluxBins.for_noise(survey.noise_ujy), margin)
         return cls(

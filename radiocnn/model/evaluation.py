@@ -16,7 +16,7 @@ from radiocnn.network.paper import PaperNetwork
 from radiocnn.runtime.work import Arrays, digest, pack, resumable_map, unpack_joined
 
 _SIDES = (1, 5)  # in tiles, of the parts of each map that are tried besides the whole
-_N_DRAWS = 200
+_TEST_DRAWS, _OTHER_DRAWS = 200, 80  # only a test needs intervals; a centre and a width take fewer draws
 _TILES_PER_PIECE, _MOST_MAPS_PER_PIECE = 800, 10
 
 
@@ -75,6 +75,7 @@ def _first_tiles(n_wanted: int, n_tiles: int) -> np.ndarray:
 
 def _try_maps(model: Model, data: MapSource, split: str, n_tiles: tuple[int, ...], maps: range) -> bytes:
     rows: list[Arrays] = []
+    n_draws = _TEST_DRAWS if split == "test" else _OTHER_DRAWS
     for k in maps:
         made = data.get(split, k)
         tiles = model.network.summarise(model.preparer.simulated(made.restored, made.residual, made.truth.level))
@@ -83,7 +84,7 @@ def _try_maps(model: Model, data: MapSource, split: str, n_tiles: tuple[int, ...
         for chosen in (_first_tiles(n, n_tiles[-1]) for n in n_tiles):
             if tiles[chosen].n_tiles < 0.2:  # a bright source's mask took that tile
                 chosen = np.array([tiles.n_valid.argmax()])
-            estimate = model.estimate(tiles[chosen], False, _N_DRAWS, np.random.default_rng([k, len(chosen)]))
+            estimate = model.estimate(tiles[chosen], False, n_draws, np.random.default_rng([k, len(chosen)]))
             density = made.labels[chosen].sum(axis=1).mean() / max(made.labels.sum(axis=1).mean(), 1e-9)
             fit = (estimate.fit.misfit, estimate.fit.n_features) if estimate.fit else (0.0, 1)
             cases.append((estimate.draws, rate * density, tiles[chosen].n_tiles, *fit))

@@ -3,7 +3,7 @@ published.
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -91,16 +91,16 @@ def train_paper(
     keras.utils.set_random_seed(seed % 2**32)
     filters = (settings.filters_1, settings.filters_2)
     model = build_paper(filters, settings.kernel_size, settings.dropout)
-    train, validation = (TileFile(data, split, work / f"{split}.tiles") for split in ("train", "validation"))
-    if parent is None:
-        model.layers[0].maxima.assign(train.maxima_ujy)
-    else:
+    tiles = cache(lambda split: TileFile(data, split, work / f"{split}.tiles"))  # a finished run needs none
+    if parent is not None:
         model.set_weights(parent.weights)
+    elif not checkpoint.exists():
+        model.layers[0].maxima.assign(tiles("train").maxima_ujy)
     model.compile(keras.optimizers.Adam(settings.learning_rate), "mse", jit_compile=False)
     history = fit(
         model,
-        lambda rng: train.batches(settings.batch_size, rng),
-        lambda: validation.batches(settings.batch_size),
+        lambda rng: tiles("train").batches(settings.batch_size, rng),
+        lambda: tiles("validation").batches(settings.batch_size),
         settings.epochs,
         settings.patience,
         seed,

@@ -24,6 +24,7 @@ NOISIEST = 2.0  # parts of a map with more than this times the median noise add 
 _PEEL_RMS = 5.0
 _MAX_PSF_MISMATCH = 0.15
 _PSF_SIDE = 2560
+_BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of data
 _MAX_DIFFUSE = 2.7
 
 
@@ -48,6 +49,7 @@ class _Statistics:
     spectrum: np.ndarray
     rms: float
     third_moment: float
+    n_pixels: float
 
 
 def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Match:
@@ -69,9 +71,10 @@ def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Matc
     noise_ujy = math.sqrt(spectrum.mean())
     clean = Clean(max(6 * noise_ujy, 4.5 * total.rms), scales_px=(0.0,))
     survey = replace(survey, noise_ujy=noise_ujy, noise_spectrum=spectrum / spectrum.mean(), clean=clean)
-    return Match(
-        survey, Nuisances.real_sky(field.psf is not None, field.noise_map is not None), levels, step, total.rms
-    )
+    nuisances = Nuisances.real_sky(field.psf is not None, field.noise_map is not None)
+    n_beams = total.n_pixels * pixel_arcsec**2 / beam.area_arcsec2  # a small map measures its spectrum less well
+    nuisances = replace(nuisances, noise_shape=math.hypot(nuisances.noise_shape, _BAND_SCATTER / math.sqrt(n_beams)))
+    return Match(survey, nuisances, levels, step, total.rms)
 
 
 def _read_psf(psf: RadioMap, beam: Beam, pixel_arcsec: float, name: str) -> PSF:
@@ -118,7 +121,12 @@ def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Surve
         raise Refusal(f"{radio_map.name} has too few usable pixels to measure its noise; give a larger map.")
     weights, *columns = (np.array(column) for column in zip(*rows, strict=True))
     spectrum, mean_rms, third_moment = (np.average(column, axis=0, weights=weights) for column in columns)
-    return _Statistics(smooth(spectrum, weights.sum(), cycles_per_beam(survey)), float(mean_rms), float(third_moment))
+    return _Statistics(
+        smooth(spectrum, weights.sum(), cycles_per_beam(survey)),
+        float(mean_rms),
+        float(third_moment),
+        float(weights.sum()),
+    )
 
 
 def cycles_per_beam(survey: Survey) -> np.ndarray:

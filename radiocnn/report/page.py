@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 COLOURS = ("#0b5cad", "#c8501e", "#1a8660", "#8a4fb0", "#a88400", "#555555")
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("radiocnn.report"), autoescape=True, trim_blocks=True)
@@ -28,6 +29,8 @@ class Section:
     @property
     def picture(self) -> str:
         assert self.figure is not None
+        for axes in self.figure.axes:
+            axes.xaxis.set_minor_formatter(NullFormatter())  # on a short log axis they overlap
         buffer = io.BytesIO()
         self.figure.savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 3})
         return base64.b64encode(buffer.getvalue()).decode()

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,8 +27,11 @@ def require_free(path: str | Path | None, overwrite: bool = False) -> None:
 
 
 @contextmanager
-def whole(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a temporary path; the file or folder made there moves to ``path`` if the block succeeds."""
+def whole(path: str | Path, overwrite: bool = False, ours: Collection[str] = ()) -> Iterator[Path]:
+    """Yield a temporary path; the file or folder made there moves to ``path`` if the block succeeds.
+
+    An old folder is replaced only if it holds nothing but namesakes of the new files and those named in ``ours``.
+    """
     require_free(path, overwrite)
     path = Path(path).resolve()
     with _staging(path) as staging:
@@ -39,7 +42,7 @@ def whole(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
                 _flush(file)
         require_free(path, overwrite)  # another run may have finished first
         if path.is_dir() or (path.exists() and draft.is_dir()):
-            _require_replaceable(path, draft)
+            _require_replaceable(path, draft, ours)
             shutil.move(path, staging / "replaced")
         path.parent.mkdir(parents=True, exist_ok=True)
         os.replace(draft, path)
@@ -78,9 +81,9 @@ def _nearest_existing(path: Path) -> Path:
     return next(parent for parent in path.parents if parent.exists())
 
 
-def _require_replaceable(old: Path, new: Path) -> None:
+def _require_replaceable(old: Path, new: Path, ours: Collection[str]) -> None:
     if old.is_dir() != new.is_dir():
         raise Refusal(f"{old} is a {'folder' if old.is_dir() else 'file'} already; choose another --out.")
     for entry in sorted(old.rglob("*")):
-        if not (new / entry.relative_to(old)).exists():
+        if entry.name not in ours and not (new / entry.relative_to(old)).exists():
             raise Refusal(f"{old} holds {entry.name}, which --overwrite would delete; choose another --out.")

@@ -16,6 +16,7 @@ from radiocnn.simulation.survey import Survey
 from radiocnn.sky.beam import gaussian_transform
 
 _RIPPLE_BEAMS = 30
+_BAND_LIMIT = 1.7  # cycles per beam, where the beam passes a billionth of the power
 UNKNOWN_FAR_FRACTION = 0.1  # the far sidelobes' share of the power, where there is no PSF to measure it from
 
 
@@ -75,7 +76,7 @@ class Imager:
             far_power = UNKNOWN_FAR_FRACTION * self.beam_k**2 if self.far_power is None else self.far_power
             shot_noise = float(np.square(uncleaned).sum(dtype=float)) / (shape[0] * shape[1]) + sky.faint_ujy2_per_px
             power += far_power * (shot_noise * (1 + value["far_sidelobes"]))
-        dirty_k += gaussian_field(power, shape, rng)
+        dirty_k += gaussian_field(power, shape, rng, self.q < _BAND_LIMIT)  # the same modes whatever the sky
         zero_ujy = rng.normal() * value["ripples"] * survey.noise_ujy
         if not survey.true_zero_level:  # with no zero spacing, what CLEAN leaves behind has no mean
             cleaned_ujy = float((sky.sources.flux_ujy - uncleaned).sum(dtype=float))

@@ -89,10 +89,15 @@ def smooth(spectrum: np.ndarray, n_pixels: float, radius: np.ndarray) -> np.ndar
     return estimate * ndimage.gaussian_filter(spectrum / estimate, width, mode="wrap")
 
 
-def gaussian_field(power: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """The ``rfft2`` of a Gaussian field whose spectrum on the ``rfft2`` grid is ``power``."""
+def gaussian_field(
+    power: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator, live: np.ndarray | None = None
+) -> np.ndarray:
+    """The ``rfft2`` of a Gaussian field whose spectrum on the ``rfft2`` grid is ``power``.
+
+    Only ``live`` modes are drawn: by default, all that have any power to speak of.
+    """
     field = np.zeros(power.shape, np.complex64)
-    live = power > 1e-9 * power.max()
+    live = power > 1e-9 * power.max() if live is None else live
     amplitude = np.sqrt(power[live] * np.float32(shape[0] * shape[1] / 2))
     field[live] = rng.standard_normal(2 * len(amplitude), dtype=np.float32).view(np.complex64) * amplitude
     field[:, [0] if shape[1] % 2 else [0, -1]] *= np.sqrt(2)  # irfft2 keeps only these columns' Hermitian half

@@ -60,18 +60,18 @@ class Catalogue:
 def read_catalogue(
     source: Catalogue | Table | str | Path, where: str | None = None, columns: tuple[str, str] | None = None
 ) -> Catalogue:
-    """Read positions in degrees or sexagesimal. ``columns`` names the two to use; rows with no position are dropped."""
+    """Read positions in degrees or sexagesimal. ``columns`` names the two to use."""
     if isinstance(source, Catalogue):
         return source
-    table = read_columns(source, "catalogue", columns or (*RA_NAMES[:1], *DEC_NAMES[:1], *RA_NAMES, *DEC_NAMES))
+    table = read_columns(source, "catalogue", columns or (*RA_NAMES, *DEC_NAMES))
     if table.frame.empty:
         raise Refusal(f"{table.name} has no rows; give a catalogue with positions to stack.")
     ra_deg, dec_deg = positions(table, columns)
-    chosen = np.isfinite(ra_deg + dec_deg) & (select(table, where) if where else True)
+    chosen = select(table, where) if where else np.ones(len(ra_deg), bool)
     if not chosen.any():
-        raise Refusal(
-            f"No row of {table.name} has a position" + (f" and passes '{where}'; change --where." if where else ".")
-        )
+        raise Refusal(f"No row of {table.name} passes '{where}'; change --where.")
+    if (lost := chosen & np.isnan(ra_deg + dec_deg)).any():  # dropping them would lower every count
+        raise Refusal(f"{table.name}, row {table.frame.index[lost][0]}: there is no position; mend or remove that row.")
     return Catalogue(table.name, ra_deg[chosen], dec_deg[chosen])
 
 

@@ -17,6 +17,7 @@ from radiocnn.sky.units import ujy_per_unit
 
 _HEADER_LINES = 500
 _BRACKETED_UNIT = re.compile(r"^(.+?)\s*[\[(]([^\[(]*)[\])]$")
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #DIV/0!
 _MISSING = ("", "nan", "null", "none", "na", "n/a", "#n/a", "--", "-", "\\n")
 
 
@@ -127,7 +128,7 @@ def _from_text(text: str, name: str, expected: Sequence[str], numeric: bool) -> 
         elif header and (_holds_data(lines[number]) or not numeric):
             break
     if header is None:
-        raise Refusal(f"{name} has no header line with a column named like {' or '.join(expected[:3])}; add one.")
+        raise Refusal(f"{name} has no header line with a column named like {expected[0]}; add one.")
     start, separator, titles = header
     repeated = lines[start].strip()
     rows = {n + 1: line for n, line in enumerate(lines[start + 1 :], start + 1) if line.strip(",;|\t\"' ")}
@@ -135,7 +136,7 @@ def _from_text(text: str, name: str, expected: Sequence[str], numeric: bool) -> 
     units = [_split_unit(title)[1] for title in titles]
     if numeric and (first := next(iter(rows), None)) and not _holds_data(rows[first].lstrip("#")):
         units = _units_row(lines[start], rows.pop(first), separator, titles)
-    rows = {n: line for n, line in rows.items() if not line.lstrip().startswith("#")}
+    rows = {n: line for n, line in rows.items() if not _COMMENT.match(line)}
     titles = [_split_unit(title)[0] for title in titles]
     if len(twice := [title for title in titles if _key(title) in wanted and titles.count(title) > 1]):
         raise Refusal(f"{name} has two columns named {twice[0]}; rename one.")
@@ -145,9 +146,7 @@ def _from_text(text: str, name: str, expected: Sequence[str], numeric: bool) -> 
 
 
 def _holds_data(line: str) -> bool:
-    return not line.lstrip().startswith("#") and bool(
-        re.search(r"(^|[\s,;|\"'])[-+\u2212]?[.,]?\d", line.replace("-1", " "))
-    )
+    return not _COMMENT.match(line) and bool(re.search(r"(^|[\s,;|\"'])[-+\u2212]?[.,]?\d", line.replace("-1", " ")))
 
 
 def _units_row(header: str, row: str, separator: str, titles: list[str]) -> list[str]:

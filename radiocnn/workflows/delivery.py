@@ -52,7 +52,7 @@ class Delivery:
         if self.out is not None:
             from radiocnn.report.results import write_result
 
-            with whole(self.out, self.overwrite) as draft:
+            with whole(self.out, self.overwrite, ours=("calibration.html", "fields.ecsv")) as draft:
                 draft.mkdir()
                 write_result(counts, draft)
                 if extras:

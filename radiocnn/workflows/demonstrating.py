@@ -1,12 +1,11 @@
 """``radiocnn demo``."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from radiocnn.data.recipe import load_recipe
 from radiocnn.preparation.field import Field
-from radiocnn.runtime.progress import tracked
+from radiocnn.runtime.progress import advance
 from radiocnn.sky.counts import Counts
 from radiocnn.workflows.delivery import Delivery
 from radiocnn.workflows.keeping import load_model
@@ -21,11 +20,11 @@ def demo(out: str | Path | None = None, **options: Any) -> Counts:
     ``out`` also gets the field's FITS files. ``options`` are those of ``Delivery``; the seed picks the sky.
     """
     delivery = Delivery(out, **options)
-    (mock,) = (
-        mock_field(load_recipe(_SURVEY).resized(seed=delivery.seed)) for _ in tracked([0], "Simulating a field", 1)
-    )
+    advance("Simulating a field", 0, 1)
+    mock = mock_field(load_recipe(_SURVEY).resized(seed=delivery.seed))
+    advance("Simulating a field", 1, 1)
     model = load_model(_SURVEY)
     from radiocnn.model.prediction import observe, predict
 
     counts = predict(model, observe(model, Field(mock.restored, mock.residual)), delivery.rng)
-    return delivery.deliver(counts.noting(truth=mock.realised.tolist()), replace(mock, rms_map=None).write)
+    return delivery.deliver(counts.noting(truth=mock.realised.tolist()), mock.write)

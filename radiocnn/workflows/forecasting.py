@@ -36,8 +36,10 @@ def forecast(
     ``survey`` is a pooled model, or a recipe or preset, for which a small one is first trained.
     """
     delivery = Delivery(out, **options)
-    has_unit = not str(area).replace(".", "").replace("e", "").lstrip("+-").isdigit()
-    area_deg2 = value_in(area if has_unit else f"{area} deg2", "deg2", "--area")  # type: ignore[arg-type]
+    try:
+        area_deg2 = float(area)
+    except (TypeError, ValueError):
+        area_deg2 = value_in(area, "deg2", "--area")
     if not 1e-4 <= area_deg2 <= 41253:
         raise Refusal(f"--area must lie between 0.0001 deg2 and the whole sky, not {area}.")
     is_recipe = (

@@ -88,7 +88,7 @@ def _read_field_list(path: str | Path) -> tuple[list[Any], dict[str, list[Any]]]
     columns = {
         name: [
             Path(path).parent / entry if entry else None
-            for entry in table.frame[title].fillna("").astype(str).str.strip()
+            for entry in table.frame[title].astype("string").fillna("").str.strip()
         ]
         for name in ("map", *_PER_FIELD)
         if (title := table.find([name]))

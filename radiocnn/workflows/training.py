@@ -16,7 +16,7 @@ from radiocnn.registry.runs import Run, recording
 from radiocnn.runtime.output import require_free, whole
 from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.runtime.work import work_folder
+from radiocnn.runtime.work import digest, work_folder
 from radiocnn.sky.units import Amount, value_in
 from radiocnn.workflows.delivery import require_seed
 from radiocnn.workflows.keeping import load_model, register, require_names
@@ -174,7 +174,6 @@ def calibrate(
     from radiocnn.model.evaluation import calibrated
     from radiocnn.model.training import with_maps
     from radiocnn.report.calibration_report import write_calibration_report
-    from radiocnn.runtime.work import digest
 
     source = open_data(data) if data is not None else loaded.recipe
     survey = source.recipe.simulator.survey
