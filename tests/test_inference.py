@@ -135,3 +135,10 @@ def test_the_demo_recovers_its_truth(tmp_path):
     assert {"restored.fits", "residual.fits", "counts.ecsv", "report.html"} <= {
         path.name for path in (tmp_path / "demo").iterdir()
     }
+
+
+def test_calibrating_again_makes_a_new_version_and_a_report(tiny_model, tmp_path):
+    assessment = radiocnn.calibrate("tiny/1", out=tmp_path / "report", seed=9)
+    assert (assessment.model.label, assessment.model.parent) == ("tiny/2", "tiny/1")
+    assert assessment.bump_response[9, 9] > 0.3 > abs(assessment.bump_response[0, 9])
+    assert (tmp_path / "report" / "report.html").read_text("utf-8").count("<img") >= 8

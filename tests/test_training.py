@@ -71,13 +71,6 @@ def test_bayesian_tuning_of_the_pooled_network_keeps_to_its_budget(home):
     assert json.loads(model.settings)["feature_floor"] == float(trial.data.params["feature_floor"])
 
 
-def test_calibrating_again_makes_a_new_version_and_a_report(tiny_model, tmp_path):
-    assessment = radiocnn.calibrate("tiny/1", out=tmp_path / "report", seed=9)
-    assert (assessment.model.label, assessment.model.parent) == ("tiny/2", "tiny/1")
-    assert assessment.bump_response[9, 9] > 0.3 > abs(assessment.bump_response[0, 9])
-    assert (tmp_path / "report" / "report.html").read_text("utf-8").count("<img") >= 8
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

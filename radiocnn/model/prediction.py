@@ -24,7 +24,7 @@ from radiocnn.sky.counts import Counts
 N_DRAWS = 2000
 _OWN_MODEL = "train a model for it with radiocnn measure"
 _PIXEL_TOLERANCE, _BEAM_TOLERANCE, _FREQUENCY_TOLERANCE = 0.03, 0.02, 0.15
-_LEVEL_SLACK, _NOISE_TOLERANCE = 1.15, 1.3
+_LEVEL_SLACK, _NOISE_TOLERANCE = 1.15, 1.5
 _MIN_TILES = 0.2
 _STRIPE_MARGIN, _STRIPE_MARGIN_UNKNOWN_PSF = 1.25, 2.5
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from radiocnn.preparation.confusion import flux_moment
+from radiocnn.preparation.confusion import expected_power, flux_moment
 from radiocnn.preparation.field import MIN_BEAMS, Field
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.simulation.spectra import refine, stamp_transform, variance
+from radiocnn.simulation.spectra import stamp_transform, variance
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.radiomap import Window, robust_rms
 
@@ -21,6 +21,7 @@ _BLOCK = 32
 _SMOOTHING_BLOCKS = 2.0
 _EVEN = 1.06  # a map whose 5th and 95th percentiles of noise are within this factor is taken as even
 _ESTIMATE_SCATTER = 0.025  # of ln(level) after smoothing, in a confused map of even noise
+_LEAST_NOISE = 0.3  # the share of the finest detail that is taken as noise, however many sources are expected
 _ZONE_SPAN = 1.25
 _SHAPE = (96, 96)
 
@@ -29,14 +30,15 @@ _SHAPE = (96, 96)
 class Levels:
     """The noise relative to its median, on blocks of ``block_px`` pixels, times ``scale``.
 
-    ``fine_rms_ujy`` is the median rms of the finest detail, less the sources' part.
+    The two rms are medians, of the finest and of coarser detail. Sources count in them as if cut at ``limit_ujy``.
     """
 
     relative: np.ndarray
     measured: np.ndarray  # which blocks hold data
     block_px: int
     fine_rms_ujy: float
-    step: int
+    coarse_rms_ujy: float
+    limit_ujy: float
     scale: float = 1.0
     usable: tuple[float, float] = (0.0, math.inf)
 
@@ -61,9 +63,23 @@ class Levels:
         return zone_edges(levels, min(most, 1 + len(levels) // 100))
 
     def against(self, survey: Survey) -> float:
-        """The map's median noise over the survey's."""
-        power = refine(survey.noise_spectrum, _SHAPE) * np.abs(stamp_transform(_kernel(), _SHAPE)) ** 2
-        return self.fine_rms_ujy / (survey.noise_ujy * math.sqrt(variance(power, _SHAPE)))
+        """The map's median noise over the survey's.
+
+        Sources add to the finest detail too. Where they outweigh the noise in coarser detail, that shows how much.
+        """
+        powers, impulse = expected_power(survey, _SHAPE, self.limit_ujy), np.pad(np.ones((1, 1)), 6)
+        gains = (
+            np.abs(stamp_transform(kernel, _SHAPE)) ** 2 for kernel in (fine_detail(impulse), _laplacian(impulse, 2))
+        )
+        (noise, sources), (coarse_noise, coarse_sources) = (
+            [variance(p * gain, _SHAPE) for p in powers] for gain in gains
+        )
+        strength, fine = 1.0, self.fine_rms_ujy**2
+        for _ in range(6):
+            level2 = max(fine - strength * sources, _LEAST_NOISE * fine) / noise
+            trust = 1 / (1 + (0.5 * level2 * coarse_noise / coarse_sources) ** 2)
+            strength = max(1 + trust * ((self.coarse_rms_ujy**2 - level2 * coarse_noise) / coarse_sources - 1), 0)
+        return math.sqrt(level2)
 
     def within(self, lowest: float, highest: float, scale: float = 1.0) -> "Levels":
         return replace(self, scale=scale, usable=(lowest, highest))
@@ -82,7 +98,7 @@ def measure_levels(field: Field, step: int) -> Levels:
     """From the rms or weight map if there is one, else from the finest detail of the map itself."""
     image = field.image
     shape = tuple(math.ceil(n / step / _BLOCK) for n in image.shape)
-    fine, given = np.full(shape, np.nan), np.full(shape, np.nan)
+    fine, coarse, given = np.full((3, *shape), np.nan)
     n_valid, rms = 0, []
     for window in image.windows(step=step):
         values = image.read(window.grown(3))
@@ -94,6 +110,7 @@ def measure_levels(field: Field, step: int) -> Levels:
         y, x = window.y0 // step // _BLOCK, window.x0 // step // _BLOCK
         place = np.s_[y : y + detail.shape[0], x : x + detail.shape[1]]
         fine[place] = detail
+        coarse[place] = 1.4826 * _block_medians(np.abs(_laplacian(values[1:-1, 1:-1], 2)))
         if image.rms is not None:
             given[place] = _block_medians(image.read_rms(window))
     measured = fine > 0
@@ -103,8 +120,9 @@ def measure_levels(field: Field, step: int) -> Levels:
         raise Refusal(f"{field.name} has {n_beams:.0f} usable beams and counting needs {MIN_BEAMS}; give a larger map.")
 
     stamp = image.pixel_beam.stamp(pixel_arcsec, 3 + math.ceil(3 * image.pixel_beam.bmaj_arcsec / pixel_arcsec))
-    shot_noise = flux_moment(field.frequency_hz, pixel_arcsec, 2, 3 * float(np.median(rms)))
-    noise2 = np.maximum(fine**2 - shot_noise * float((fine_detail(stamp) ** 2).sum()), 0.4 * fine**2)
+    limit_ujy = 3 * float(np.median(rms))
+    shot_noise = flux_moment(field.frequency_hz, pixel_arcsec, 2, limit_ujy)
+    noise2 = np.maximum(fine**2 - shot_noise * float((fine_detail(stamp) ** 2).sum()), _LEAST_NOISE * fine**2)
     if image.rms is not None:
         level, even = _filled(given, np.isfinite(given), 0.0), _EVEN
     else:
@@ -114,20 +132,26 @@ def measure_levels(field: Field, step: int) -> Levels:
     relative = level / median
     if hi < even * lo:
         relative = np.ones(shape)
-    return Levels(relative, measured, _BLOCK * step, float(np.sqrt(np.median((noise2 / relative**2)[measured]))), step)
+    typical = [float(np.nanmedian((detail / relative)[measured])) for detail in (fine, coarse)]
+    return Levels(relative, measured, _BLOCK * step, typical[0], typical[1], limit_ujy)
 
 
 def fine_detail(image: np.ndarray) -> np.ndarray:
     """A compact filter for the finest scales that the beam passes, where noise outweighs sources. It trims 3 pixels."""
     image = image[:-2] + 2 * image[1:-1] + image[2:]
     image = (image[:, :-2] + 2 * image[:, 1:-1] + image[:, 2:]) / 16
-    for _ in range(2):
-        image = 4 * image[1:-1, 1:-1] - image[:-2, 1:-1] - image[2:, 1:-1] - image[1:-1, :-2] - image[1:-1, 2:]
-    return image
+    return _laplacian(_laplacian(image, 1), 1)
 
 
-def _kernel() -> np.ndarray:
-    return fine_detail(np.pad(np.ones((1, 1)), 6))
+def _laplacian(image: np.ndarray, lag: int) -> np.ndarray:
+    inner, before, after = slice(lag, -lag), slice(None, -2 * lag), slice(2 * lag, None)
+    return (
+        4 * image[inner, inner]
+        - image[before, inner]
+        - image[after, inner]
+        - image[inner, before]
+        - image[inner, after]
+    )
 
 
 def _block_medians(image: np.ndarray) -> np.ndarray:
