@@ -25,7 +25,7 @@ _PEEL_RMS = 5.0
 _MAX_PSF_MISMATCH = 0.15
 _PSF_SIDE = 2560
 _BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of data
-_MAX_DIFFUSE = 2.7
+_MAX_DIFFUSE, _CLUSTERED = 2.7, 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Matc
         survey = replace(survey, psf=_read_psf(field.psf, beam, pixel_arcsec, field.name))
     levels = measure_levels(field, field.step()).within(1 / (2 * NOISIEST), NOISIEST)
     total = _statistics(field.image, field, levels, survey, step)
-    _require_no_diffuse_emission(total.spectrum, survey, field.name)
+    _require_no_diffuse_emission(total, survey, field.name)
     if field.noise_map is None:
         spectrum = _less_sources(total, survey)
     else:
@@ -155,11 +155,16 @@ def _less_sources(total: _Statistics, survey: Survey) -> np.ndarray:
     return trust * np.maximum(difference, 0.2 * guess) + (1 - trust) * guess
 
 
-def _require_no_diffuse_emission(spectrum: np.ndarray, survey: Survey, name: str) -> None:
-    """Points and noise have no more power on scales of 10 beams than the beam allows them from scales of 3."""
-    q = cycles_per_beam(survey)
+def _require_no_diffuse_emission(total: _Statistics, survey: Survey, name: str) -> None:
+    """Points and noise have no more power on scales of 10 beams than the beam allows them from scales of 3.
+
+    Clustering can add to that, but only where the map is deep enough for faint sources to matter.
+    """
+    q, spectrum = cycles_per_beam(survey), total.spectrum
+    confusion = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, total.rms) * (survey.dirty_beam**2).sum()
+    allowed = _MAX_DIFFUSE * (1 + min(_CLUSTERED * confusion / total.rms**2, 1))
     large, small = spectrum[(q > 0.03) & (q < 0.12)].mean(), spectrum[(q > 0.22) & (q < 0.4)].mean()
-    if large > _MAX_DIFFUSE * small / math.exp(-2 * 3.56 * 0.31**2):
+    if large > allowed * small / math.exp(-2 * 3.56 * 0.31**2):
         raise Refusal(
             f"{name} is dominated by diffuse emission or large-scale artefacts ({large / small:.0f} times the power at "
             "10 beams that it has at 3), which point sources cannot explain; leave those parts out with --mask."
