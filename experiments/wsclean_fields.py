@@ -4,6 +4,7 @@ Needs the ``wsclean`` program and ``pip install ".[wsclean]"``. Only the sky's f
 """
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -136,7 +137,10 @@ def image(path, visibilities, setup, pixels, name, *options):
         str(setup.robust),
     ]
     command += ["-super-weight", "4", "-taper-gaussian", f"{setup.taper_arcsec}asec", "-no-update-model-required"]
-    subprocess.run([*command, *options, path.name], cwd=path.parent, check=True, stdout=subprocess.DEVNULL)
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # WSClean refuses to start otherwise
+    subprocess.run(
+        [*command, *options, path.name], cwd=path.parent, env=environment, check=True, stdout=subprocess.DEVNULL
+    )
 
 
 def convolve_to(path, fwhm_arcsec):

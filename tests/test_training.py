@@ -48,9 +48,10 @@ def test_tuning_nests_its_trials_survives_a_failure_and_resumes(home):
     assert len(runs("trial")) == 2
     model = radiocnn.tune(tiny(maps=FEW_MAPS), **options)
     (parent,), trials = runs("tune"), runs("trial")
-    assert len({json.dumps(trial.data.params, sort_keys=True) for trial in trials}) == len(trials) == 4
+    assert len(trials) == 4  # and not 6: the first two were kept
     assert {trial.data.tags["mlflow.parentRunId"] for trial in trials} == {parent.info.run_id}
-    assert sorted(trial.info.status for trial in trials) == ["FAILED"] * 2 + ["FINISHED"] * 2
+    outcomes = {(float(trial.data.params["learning_rate"]), trial.info.status) for trial in trials}
+    assert outcomes == {(1e-3, "FINISHED"), (1e6, "FAILED")}
     best = min(
         (trial for trial in trials if trial.info.status == "FINISHED"),
         key=lambda trial: trial.data.metrics["validation_error"],

@@ -69,7 +69,8 @@ def write_data_set(recipe: Recipe, path: str | Path, overwrite: bool = False) ->
         for place in (work, Path(path)):
             require_disk(2 * n_bytes, place, f"Simulating {recipe.name}", "ask for fewer or smaller maps")
         pieces = resumable_map(partial(_piece, recipe), items, work, "Simulating maps")
-        with whole(path, overwrite) as draft, h5py.File(draft, "w") as file:
+        # Through a Python file, a full disk is an OSError; HDF5's own driver raises a RuntimeError of several lines.
+        with whole(path, overwrite) as draft, draft.open("w+b") as handle, h5py.File(handle, "w") as file:
             arrays: Arrays = {}
             file["recipe/json"] = json.dumps(to_record(recipe, arrays, "recipe"))
             file.create_group("recipe/arrays").update(arrays)

@@ -127,8 +127,10 @@ def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> Im
     assert survey.psf is not None and survey.clean is not None
     shape = restored.shape
     beam_k = survey.beam.transform(*wave_vectors(shape), survey.pixel_arcsec)
-    excess_k = stamp_transform(survey.psf.core, shape) - beam_k
-    inverse_beam_k = beam_k / (beam_k**2 + (_UNDO_FLOOR * beam_k[0, 0]) ** 2)
-    dirty = restored + fft.irfft2(fft.rfft2(restored - residual) * inverse_beam_k * excess_k, shape)
-    model_k, residual = clean(dirty, survey.psf.core, survey.clean)
-    return Images(residual + fft.irfft2(model_k * beam_k, shape), residual, model_k)
+    # Where the beam passes nothing, the model cannot be recovered; so the PSF's excess fades there, in both directions.
+    excess_over_beam = (stamp_transform(survey.psf.core, shape) - beam_k) * beam_k
+    excess_over_beam /= beam_k**2 + (_UNDO_FLOOR * beam_k[0, 0]) ** 2
+    dirty = restored + fft.irfft2(fft.rfft2(restored - residual) * excess_over_beam, shape)
+    model_k = clean(dirty, survey.psf.core, survey.clean)[0]
+    restored = dirty - fft.irfft2(model_k * beam_k * excess_over_beam, shape)
+    return Images(restored, restored - fft.irfft2(model_k * beam_k, shape), model_k)

@@ -16,7 +16,7 @@ from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.sky.bins import FluxBins
 
 FORMAT_VERSION = 1
-MOSTLY_PRIOR = 0.5  # a bin is mostly prior below this constraint
+MOSTLY_PRIOR = 2 / 3  # not one half, since a smooth prior lends each bin some of its neighbours' constraint
 _UPPER_LIMIT_FRACTION = 0.1
 _W_1DEG = 1e-3  # the clustering behind the cosmic variance, with slope -0.8
 _MEAN_PAIR_FACTOR = 2.36  # the mean of (separation / side)^-0.8 over a square
