@@ -79,6 +79,8 @@ def draw_sky(setup, pixels, rng):
     flux_ujy = np.repeat(edges[:-1], numbers) * (edges[1] / edges[0]) ** rng.random(numbers.sum())
     cells = rng.integers((3 * pixels) ** 2, size=len(flux_ujy))
     model = np.bincount(cells, flux_ujy * 1e-6, (3 * pixels) ** 2).reshape(3 * pixels, -1).astype(np.float32)
+    # The real sky has no edge. A square of it would print stripes, unless what CLEAN leaves of it has no mean.
+    model -= np.minimum(flux_ujy, setup.threshold_ujy).sum() * 1e-6 / model.size
     bin_edges = simulator.bins.edges_ujy
     return model, curve.integrate(bin_edges), np.histogram(flux_ujy, bin_edges)[0] / area_deg2
 

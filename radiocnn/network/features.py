@@ -1,6 +1,7 @@
 """From pooled sums to the features that the head sees."""
 
 import numpy as np
+from scipy import linalg
 from scipy.special import ndtri
 
 from radiocnn.data.power import N_LARGE_SCALES
@@ -35,6 +36,11 @@ def features_of(means: np.ndarray) -> np.ndarray:
 def feature_names(n_learned: int) -> list[str]:
     fixed = [name for name in FILTER_NAMES for _ in _RANKS]
     return fixed + [LEARNED] * n_learned + ["the power on large scales"] * N_LARGE_SCALES
+
+
+def filter_gains(n_features: int) -> np.ndarray:
+    """How the features move when one filter's output is scaled by e: a row for each fixed filter and other feature."""
+    return linalg.block_diag(*[np.ones(len(_RANKS))] * N_FILTERS, np.eye(n_features - N_SPACINGS))
 
 
 def jackknife(n_valid: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

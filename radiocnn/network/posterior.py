@@ -10,12 +10,13 @@ from bayes.least_squares import best_fit, finite_differences, randomised_draws
 from bayes.prior import CountPrior
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.network.emulator import Emulator
-from radiocnn.network.features import features_of, jackknife
+from radiocnn.network.features import features_of, filter_gains, jackknife
 from radiocnn.network.inputs import Inputs
 from radiocnn.preparation.levels import zone_edges
 
 _MAX_ZONES, _TILES_PER_ZONE = 5, 4
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_KNOWN_SPECTRUM = 0.1
 _CHUNK = 250
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
 
@@ -78,6 +79,11 @@ class FeatureLikelihood:
         self._weights = [
             np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
         ]
+        # A noise spectrum that had to be estimated is wrong in finer ways than five bands allow, and when it came from
+        # the map itself, the filters' variances hold nothing new. Only the shapes of their distributions then count.
+        shape_sd = inputs.nuisances.noise_shape
+        gains = filter_gains(len(emulator.whitening)) @ emulator.whitening * shape_sd / 5 * (shape_sd > _KNOWN_SPECTRUM)
+        self._loose_gains = gains.T @ gains
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
         self._noise = names.index("noise") if "noise" in names and len(self._zones) > 1 else None
@@ -103,7 +109,7 @@ class FeatureLikelihood:
         emulator = self._emulator
         self._reduced, self._unexplained, self._covariances = [], 0.0, []
         for zone, observed, inputs in zip(self._zones, self._observed, self._zone_inputs(z[None]), strict=True):
-            self._covariances.append(emulator.covariance(inputs[0], zone.n_tiles))
+            self._covariances.append(emulator.covariance(inputs[0], zone.n_tiles) + self._loose_gains)
             factor = linalg.cholesky(self._covariances[-1], lower=True)
             span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
             data = linalg.solve_triangular(factor, observed, lower=True)
