@@ -7,10 +7,10 @@ import subprocess
 import sys
 import time
 import timeit
-from importlib.util import find_spec
 
 import numpy as np
 import psutil
+import scipy.fft
 from astropy.io import fits
 from common import DATASETS, arguments, print_table
 
@@ -50,28 +50,28 @@ def scratch(given):
 
 
 def one_map(given):
-    """The simulator against predicting visibilities and imaging them with WSClean, for the same area."""
+    """One map of the CNN paper's, CLEAN included, against a bare FFT of the same size."""
     pixels = 512 if given.small else 2560
     sky = {"counts": "fixed", "limits_ujy": [1, 1e4]}
     recipe = radiocnn.load_recipe({"base": "emu-paper", "sky": sky, "nuisances": {"preset": "none"}}).resized(
         pixels=pixels
     )
-    recipe.get("train", 0)
+    image = recipe.get("train", 0).restored
     ours = float(np.median([seconds(recipe.get, "train", k, clock=time.process_time) for k in (1, 2, 3)]))
-    rows = [["radiocnn", ours, 1.0]]
-    if shutil.which("wsclean") and find_spec("casacore") and not given.small:
-        from wsclean_fields import SETUPS, make_field
+    transform = min(seconds(scipy.fft.rfft2, image, clock=time.process_time) for _ in range(5))
+    print_table([f"{pixels} x {pixels}", "CPU s", "in FFTs"], [["radiocnn", ours, ours / transform]])
+    return ours
 
-        theirs = seconds(
-            make_field,
-            scratch(given),
-            SETUPS["tapered"],
-            0,
-            pixels,
-            clock=lambda: sum(psutil.Process().cpu_times()[:4]),
-        )
-        rows.append(["WSClean route", theirs, theirs / ours])
-    print_table([f"{pixels} x {pixels} map", "CPU s", "ratio"], rows)
+
+def wsclean(given):
+    """The same area by predicting visibilities and imaging them, with a noise map."""
+    from wsclean_fields import SETUPS, make_field
+
+    def clock():
+        return sum(psutil.Process().cpu_times()[:4])
+
+    theirs = seconds(make_field, scratch(given), SETUPS["tapered"], 0, 512 if given.small else 2560, clock=clock)
+    print_table(["", "CPU s", "over radiocnn's"], [["WSClean route", theirs, theirs / one_map(given)]])
 
 
 def data_set(given):
@@ -81,9 +81,8 @@ def data_set(given):
     (folder / "paper.toml").write_text(
         f'base = "{DATASETS / "family.toml"}"\n[maps]\n{maps}\nvalidation = 2\ncalibration = 0\n'
     )
-    counts = sorted({1, given.workers}, reverse=True)
-    found = {n: command("simulate", folder / "paper.toml", "--out", folder / f"{n}.h5", "--workers", n) for n in counts}
-    print_table(["workers", "wall s", "peak GB a process"], [[n, *values] for n, values in found.items()])
+    found = command("simulate", folder / "paper.toml", "--out", folder / "tiles.h5", "--workers", given.workers)
+    print_table(["workers", "wall s", "peak GB a process"], [[given.workers, *found]])
 
 
 def likelihood(given):
@@ -196,5 +195,5 @@ def report(runs, warm=False):
 
 
 if __name__ == "__main__":
-    parts = [one_map, data_set, likelihood, histograms, network, large_map]
+    parts = [one_map, wsclean, data_set, likelihood, histograms, network, large_map]
     arguments(__doc__, {part.__name__.replace("_", "-"): part for part in parts})

@@ -26,10 +26,12 @@ def write_result(counts: Counts, folder: Path) -> None:
     figure = counts_figure({meta["method"]: counts})
     figure.savefig(folder / "counts.pdf")
     (folder / "counts.tex").write_text(latex_table(counts), "utf-8", errors="replace")
-    lo, hi = meta["sky_temperature_hdi68_mk"]
+    median, lo, hi = (
+        number(float(f"{mk:.3g}")) for mk in (meta["sky_temperature_mk"], *meta["sky_temperature_hdi68_mk"])
+    )
     summary = (
         f"{number(meta['area_deg2'])} deg² at {meta['frequency_hz'] / 1e6:.5g} MHz. The sources in these bins add "
-        f"{meta['sky_temperature_mk']:.3g} mK to the sky (68%: {lo:.3g} to {hi:.3g}). Open symbols mark bins that the "
+        f"{median} mK to the sky (68%: {lo} to {hi}). Open symbols mark bins that the "
         "map says little about: their values are mostly the prior's."
     )
     explained = (
