@@ -78,11 +78,11 @@ def stack_section(counts: Counts) -> Section:
 def confusion_section(counts: Counts) -> Section:
     confusion, meta = counts.diagnostics["confusion"], counts.meta
     figure, (axes,) = panels(height=3)
-    edges = confusion["edges_ujy"]
+    edges = confusion["edges_ujy"][1:]
     axes.stairs(
-        np.abs(confusion["excess"][:-1]), edges, color=COLOURS[1], label="what confusion adds or takes (equation 39)"
+        np.abs(confusion["excess"][1:-1]), edges, color=COLOURS[1], label="what confusion adds or takes (equation 39)"
     )
-    axes.stairs(confusion["shot_noise"][:-1], edges, color=COLOURS[5], label="shot noise (equation 40)")
+    axes.stairs(confusion["shot_noise"][1:-1], edges, color=COLOURS[5], label="shot noise (equation 40)")
     axes.set(xlabel=_VALUE_LABEL, ylabel="positions in the bin")
     axes.legend()
     verdict = "would have been biased" if meta["ordinary_stacking_biased"] else "would not have been noticeably biased"
