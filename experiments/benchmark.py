@@ -11,7 +11,6 @@ import timeit
 import numpy as np
 import psutil
 import scipy.fft
-from astropy.io import fits
 from common import DATASETS, arguments, print_table
 
 import radiocnn
@@ -159,20 +158,23 @@ def network(given):
 
 
 def large_map(given):
-    """A mosaic of EMU's size, sampled twice as finely as the model, made by repeating one periodic map, and one of a
+    """A mosaic of EMU's size, sampled twice as finely as the model, made of separate simulated maps, and one of a
     tenth of its area.
     """
     rows = {}
-    for repeats in (1,) if given.small else (2, 6):
+    for repeats in (1,) if given.small else (6, 2):
         folder = scratch(given)
         survey = {"pixel_arcsec": 3.5}
         recipe = {"base": "emu-paper", "survey": survey, "sky": {"counts": "fixed"}, "nuisances": {"preset": "none"}}
-        mock = radiocnn.mock_field(radiocnn.load_recipe(recipe).resized(pixels=2500))
+        part = radiocnn.load_recipe(recipe).resized(pixels=2500)
         side, image, catalogue = 2500 * repeats, folder / "mosaic.fits", folder / "positions.fits"
-        radiocnn.write_map(mock.restored, image)
-        fits.writeto(image, np.tile(fits.getdata(image), (repeats, repeats)), fits.getheader(image), overwrite=True)
+        blocks = [
+            [part.get("test", row * repeats + column).restored for column in range(repeats)] for row in range(repeats)
+        ]
+        mosaic = radiocnn.RadioMap.from_array(np.block(blocks), 3.5, part.simulator.survey.beam, 940e6)
+        radiocnn.write_map(mosaic, image)
         x, y = np.random.default_rng(0).uniform(0, side - 1, (2, round(1e6 * (repeats / 6) ** 2)))
-        radiocnn.Catalogue.from_pixels(x, y, mock.restored.wcs).write(catalogue, np.ones(len(x)))
+        radiocnn.Catalogue.from_pixels(x, y, mosaic.wcs).write(catalogue, np.ones(len(x)))
         for words in (
             ["inspect", image],
             ["infer", image, "--model", "emu-paper"],
@@ -180,8 +182,8 @@ def large_map(given):
             ["stack", image, catalogue],
         ):
             rows[f"{words[0]}, {side} a side"] = (words + ["--out", folder / words[0]] * (words[0] != "inspect"), None)
-        report(rows)
-        rows.clear()
+            report(rows)
+            rows.clear()
 
 
 def report(runs, warm=False):

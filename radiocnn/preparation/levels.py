@@ -122,12 +122,14 @@ def measure_levels(field: Field, step: int) -> Levels:
     stamp = image.pixel_beam.stamp(pixel_arcsec, 3 + math.ceil(3 * image.pixel_beam.bmaj_arcsec / pixel_arcsec))
     limit_ujy = 3 * float(np.median(rms))
     shot_noise = flux_moment(field.frequency_hz, pixel_arcsec, 2, limit_ujy)
-    noise2 = np.maximum(fine**2 - shot_noise * float((fine_detail(stamp) ** 2).sum()), _LEAST_NOISE * fine**2)
+    sources = shot_noise * float((fine_detail(stamp) ** 2).sum())
+    noise2 = np.maximum(fine**2 - sources, _LEAST_NOISE * fine**2)
     if image.rms is not None:
         level, even = _filled(given, np.isfinite(given), 0.0), _EVEN
     else:
         level = np.sqrt(np.exp(_filled(np.log(np.where(measured, noise2, 1)), measured, _SMOOTHING_BLOCKS)))
-        even = _EVEN * math.exp(3.3 * _ESTIMATE_SCATTER)
+        confused = min(sources / float(np.median(fine[measured])) ** 2, 1)  # clustering makes even noise look uneven
+        even = _EVEN * math.exp(3.3 * _ESTIMATE_SCATTER * (1 + 4 * confused))
     lo, median, hi = np.quantile(level[measured], [0.05, 0.5, 0.95])
     relative = level / median
     if hi < even * lo:
