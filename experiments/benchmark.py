@@ -171,7 +171,9 @@ def large_map(given):
         blocks = [
             [part.get("test", row * repeats + column).restored for column in range(repeats)] for row in range(repeats)
         ]
-        mosaic = radiocnn.RadioMap.from_array(np.block(blocks), 3.5, part.simulator.survey.beam, 940e6)
+        pixels = np.block(blocks)
+        pixels[::2500] = pixels[:, ::2500] = np.nan  # the sky jumps at the seams
+        mosaic = radiocnn.RadioMap.from_array(pixels, 3.5, part.simulator.survey.beam, 940e6)
         radiocnn.write_map(mosaic, image)
         x, y = np.random.default_rng(0).uniform(0, side - 1, (2, round(1e6 * (repeats / 6) ** 2)))
         radiocnn.Catalogue.from_pixels(x, y, mosaic.wcs).write(catalogue, np.ones(len(x)))
