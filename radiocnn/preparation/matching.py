@@ -101,7 +101,7 @@ def _read_psf(psf: RadioMap, beam: Beam, pixel_arcsec: float, name: str) -> PSF:
 
 def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Survey, step: int) -> _Statistics:
     """Of a few windows, divided by their noise level, with bright peaks taken down and artefacts masked."""
-    stamp = survey.beam.stamp(survey.pixel_arcsec, math.ceil(2 * survey.beam.bmaj_arcsec / survey.pixel_arcsec))
+    stamp = survey.main_lobe
     rows = []
     for window in field.samples(step):
         values = radio_map.read(window) / levels.at(window)

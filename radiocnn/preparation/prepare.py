@@ -1,6 +1,5 @@
 """Prepared maps: even noise, our own CLEAN, no zero level, and a mask."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -110,9 +109,8 @@ class Preparer:
         sample = restored[::3, ::3][~blank[::3, ::3]]
         sample = sample if len(sample) else restored[~blank]
         zeroed = np.where(blank, np.float32(0), restored - np.median(sample))
-        stamp = survey.beam.stamp(survey.pixel_arcsec, math.ceil(2 * survey.beam.bmaj_arcsec / survey.pixel_arcsec))
         # The floor only acts on maps far noisier than the survey, where peeling would otherwise never end.
-        peeled = peel(zeroed, stamp, max(self.peel_ujy, 2 * robust_rms(sample)))
+        peeled = peel(zeroed, survey.main_lobe, max(self.peel_ujy, 2 * robust_rms(sample)))
         valid = ~automatic_mask(zeroed, peeled, ~blank, survey.fwhm_px, self.bright_ujy)
         if blank.any():
             valid &= ~ndimage.maximum_filter(blank, 2 * self.guard + 1)

@@ -10,7 +10,7 @@ from astropy.table import Table, vstack
 from radiocnn.report.count_figures import area_and_correlation_figure, corner_figure, counts_figure
 from radiocnn.report.fit_sections import confusion_section, histogram_section, stack_section
 from radiocnn.report.page import Section, number, write_page
-from radiocnn.sky.counts import FORMAT_VERSION, Counts
+from radiocnn.sky.counts import FORMAT_VERSION, Counts, flags_of
 
 _PROVENANCE = ("method", "model", "survey", "likelihood", "sampler", "noise_zones", "seed")
 _LATEX = str.maketrans(
@@ -72,10 +72,6 @@ def _provenance(meta: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def _flags(row: Any) -> str:
-    return ", ".join(name.replace("_", " ") for name in ("upper_limit", "mostly_prior") if row[name])
-
-
 def _rows(counts: Counts) -> list[list[str]]:
     truth = counts.meta.get("truth")
     rows = [["flux (µJy)", "n", *["truth"] * bool(truth), "68%", "95%", "cosmic", "flux scale", "constraint", ""]]
@@ -88,7 +84,7 @@ def _rows(counts: Counts) -> list[list[str]]:
                 *(f"{number(row[f'n_lo{p}'])} to {number(row[f'n_hi{p}'])}" for p in (68, 95)),
                 *(number(float(f"{row[name]:.2g}")) for name in ("n_cosmic_std", "n_flux_scale_std")),
                 f"{row['constraint']:.2f}",
-                _flags(row),
+                flags_of(row),
             ]
         )
     return rows
@@ -149,7 +145,7 @@ def write_comparison(results: Mapping[str, Counts], folder: Path) -> None:
             f"{row['s_lo']:.3g} to {row['s_hi']:.4g}",
             number(row["n"]),
             f"{number(row['n_lo68'])} to {number(row['n_hi68'])}",
-            _flags(row),
+            flags_of(row),
         )
         for row in table[np.argsort(np.round(np.log(table["s_lo"].value), 6), kind="stable")]
     ]

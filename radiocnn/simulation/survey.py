@@ -79,6 +79,11 @@ class Survey:
             return self.psf.core
         return self.beam.stamp(self.pixel_arcsec, core_half_width(self.beam, self.pixel_arcsec))
 
+    @property
+    def main_lobe(self) -> np.ndarray:
+        """The restoring beam out to two FWHM, with which bright peaks are peeled."""
+        return self.beam.stamp(self.pixel_arcsec, math.ceil(2 * self.beam.bmaj_arcsec / self.pixel_arcsec))
+
     def __str__(self) -> str:
         return (
             f"{self.frequency_hz / 1e6:.5g} MHz, beam {self.beam}, {self.pixel_arcsec:.3g} arcsec pixels, "

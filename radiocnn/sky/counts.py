@@ -163,14 +163,18 @@ class Counts:
         truth = self.meta.get("truth")
         lines[0] += f" {'truth':>10}" * bool(truth)
         for i, row in enumerate(self.table):
-            flags = ", ".join(name.replace("_", " ") for name in ("upper_limit", "mostly_prior") if row[name])
             lines.append(
                 f"{row['s_lo']:8.3g} - {row['s_hi']:8.4g} {row['n']:10.0f} {row['n_lo68']:9.0f} -{row['n_hi68']:9.0f} "
                 f"{row['n_lo95']:9.0f} -{row['n_hi95']:9.0f} {row['constraint']:10.2f}"
                 + (f" {truth[i]:10.0f}" if truth else "")
-                + f"  {flags}".rstrip()
+                + f"  {flags_of(row)}".rstrip()
             )
         return "\n".join(lines)
+
+
+def flags_of(row: Any) -> str:
+    """The flags of one row of a counts table, in words."""
+    return ", ".join(name.replace("_", " ") for name in ("upper_limit", "mostly_prior") if row[name])
 
 
 def _ln(n: np.ndarray) -> np.ndarray:
