@@ -83,3 +83,10 @@ def trecs_like(frequency_hz: float, s_min_ujy: float, s_max_ujy: float) -> Count
     flux_ujy = np.exp(ln_s) / scale
     s25_dnds = 10 ** np.polynomial.polynomial.polyval(np.log10(flux_ujy * 1e-6), _TRECS)
     return CountCurve(ln_s, ln_n_from_euclidean(flux_ujy, s25_dnds))
+
+
+def unusual_skies(centre: CountCurve, scale_ujy: float = 1.0) -> list[CountCurve]:
+    """The CNN paper's three shapes from outside its family, for bins that start at ``scale_ujy``."""
+    s = np.maximum(np.exp(centre.ln_s) / scale_ujy, 1)
+    factors = (1 + 0.1 * (50 / s) ** 3) ** -0.4, 1 - 0.2 * (70 / s) ** 0.71 + 8 * s**-1.75, 1 + np.tanh(10 / s) ** 4
+    return [centre.times(np.maximum(factor, 1e-3)) for factor in factors]

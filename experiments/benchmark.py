@@ -11,7 +11,8 @@ import timeit
 import numpy as np
 import psutil
 import scipy.fft
-from common import DATASETS, arguments, print_table
+from common import DATASETS, arguments
+from scores import print_table
 
 import radiocnn
 from bayes.histogram import Histogram, multinomial_covariance
@@ -74,14 +75,15 @@ def wsclean(given):
 
 
 def data_set(given):
-    """The CNN paper's 26,000 tiles."""
+    """The CNN paper's 26,000 tiles, on one worker and on two."""
     folder = scratch(given)
     maps = "pixels = 256\ntrain = 4" if given.small else "train = 63"
     (folder / "paper.toml").write_text(
         f'base = "{DATASETS / "family.toml"}"\n[maps]\n{maps}\nvalidation = 2\ncalibration = 0\n'
     )
-    found = command("simulate", folder / "paper.toml", "--out", folder / "tiles.h5", "--workers", given.workers)
-    print_table(["workers", "wall s", "peak GB a process"], [[given.workers, *found]])
+    found = {n: command("simulate", folder / "paper.toml", "--out", folder / f"{n}.h5", "--workers", n) for n in (1, 2)}
+    rows = [[n, wall, peak, found[1][0] / wall] for n, (wall, peak) in found.items()]
+    print_table(["workers", "wall s", "peak GB a process", "speed-up"], rows)
 
 
 def likelihood(given):
@@ -118,50 +120,67 @@ def likelihood(given):
     print(f"The two agree to {np.abs(plain() - p[:-1]).max() / p.max():.1g} of the peak.")
 
 
-def histograms(given):
-    """Whole runs on the stacking paper's 3600 x 3600 map, with its selection L."""
-    folder = scratch(given)
-    mock = radiocnn.mock_field(radiocnn.load_recipe("vla-virmos").resized(pixels=900 if given.small else None))
-    mock.write(folder)
-    image, catalogue = folder / "restored.fits", folder / "catalogue.fits"
-    runs = {
-        "inspect": (["inspect", image], lambda: radiocnn.inspect(image)),
-        "pofd": (["pofd", image, "--out", folder / "a"], lambda: radiocnn.pofd(image)),
-        "stack": (["stack", image, catalogue, "--out", folder / "b"], lambda: radiocnn.stack(image, catalogue)),
-        "stack --joint": (["stack", image, catalogue, "--joint", "--out", folder / "c"], None),
-        "compare": (
-            ["compare", folder / "a", folder / "b", "--out", folder / "d"],
-            lambda: radiocnn.compare([folder / "a", folder / "b"]),
-        ),
+def timed(name, *positional, out=None, **options):
+    """One command as a whole process, with its peak memory, and then as a function in this one."""
+    flags = [f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()]
+    words = [word for value in positional for word in (value if isinstance(value, list) else [value])]
+    wall, peak = command(name, *words, *flags, *([f"--out={out}"] if out else []))
+    again = {"out": out.with_stem(f"{out.stem}-again")} if out else {}
+    return [wall, seconds(getattr(radiocnn, name), *positional, **options, **again), peak]
+
+
+def jobs(folder, scale, small):
+    """Every command that has a size, with its arguments. ``scale`` multiplies the area or the number of maps."""
+    side = 2 * round((192 if small else 640) * scale**0.5)
+    field = radiocnn.load_recipe({"base": "emu-paper", "sky": {"counts": "fixed", "population": 0.02}})
+    radiocnn.mock_field(field.resized(pixels=side)).write(folder)
+    image, recipe = folder / "restored.fits", folder / "recipe.toml"
+    files = {name: folder / f"{name}.fits" for name in ("residual", "psf", "noise_map")}
+    recipe.write_text(f'base = "emu-paper"\n[maps]\npixels = 256\ntrain = {150 * scale}\nvalidation = 20\n')
+    brief = {"name": "benchmark", "workers": 1}
+    return {
+        "inspect": ([image], {}),
+        "infer": ([image], {"model": "emu-paper", "residual": files["residual"], "out": folder / "infer"}),
+        "pofd": ([image], files | {"out": folder / "pofd"}),
+        "stack": ([image, folder / "catalogue.fits"], files | {"out": folder / "stack"}),
+        "compare": ([[folder / "infer", folder / "pofd"] * scale], {"out": folder / "compare"}),
+        "forecast": (["emu-paper"], {"area": 25 * scale}),
+        "simulate": ([recipe], {"workers": 1, "out": folder / "tiles.h5"}),
+        "train": ([folder / "tiles.h5"], {"network": "pooled", **brief}),
+        "tune": ([folder / "tiles.h5"], {"trials": 2, **brief}),
+        "calibrate": (["benchmark"], {"maps": 20 * scale, "workers": 1}),
+        "measure": ([image], files | {"quick": True, "training_maps": 300, "out": folder / "measure", **brief}),
     }
-    report(runs)
 
 
-def network(given):
+def commands(given):
+    """At a usual size (6 deg2, or 170 maps of four tiles) and at ten times that."""
+    rows = {}
+    radiocnn.forecast("emu-paper", 1)  # so that no function's time includes importing Keras
+    for scale in (1,) if given.small else (1, 10):
+        for name, (positional, options) in list(jobs(scratch(given), scale, given.small).items())[
+            : 1 if given.small else None
+        ]:
+            rows.setdefault(name, []).extend(timed(name, *positional, **options))
+    columns = [f"{scale}: {what}" for scale in ("1x", "10x") for what in ("command, s", "function, s", "peak GB")]
+    print_table(["", *columns], [[name, *row] for name, row in rows.items()])
+
+
+def shipped(given):
+    """The demo, and ``infer`` on its 25 deg2."""
     folder = scratch(given)
+    rows = [["demo", *timed("demo", out=folder / "demo")], ["models", *timed("models")]]
     image, residual = folder / "demo" / "restored.fits", folder / "demo" / "residual.fits"
-
-    def loaded():
-        return radiocnn.infer(image, "emu-paper", residual=residual)
-
-    report(
-        {
-            "demo": (["demo", "--out", folder / "demo"], None),
-            "infer, 25 deg2": (
-                ["infer", image, "--residual", residual, "--model", "emu-paper", "--out", folder / "a"],
-                loaded,
-            ),
-            "forecast": (["forecast", "emu-paper", "--area", 100], lambda: radiocnn.forecast("emu-paper", 100)),
-        },
-        warm=True,
-    )
+    rows.append(["infer", *timed("infer", image, model="emu-paper", residual=residual, out=folder / "infer")])
+    loaded = seconds(radiocnn.infer, image, "emu-paper", residual=residual)
+    print_table(["", "command, s", "function, s", "peak GB"], [*rows, ["infer, writing nothing", "", loaded, ""]])
 
 
 def large_map(given):
     """A mosaic of EMU's size, sampled twice as finely as the model, made of separate simulated maps, and one of a
     tenth of its area.
     """
-    rows = {}
+    rows = []
     for repeats in (1,) if given.small else (6, 2):
         folder = scratch(given)
         survey = {"pixel_arcsec": 3.5}
@@ -177,27 +196,13 @@ def large_map(given):
         radiocnn.write_map(mosaic, image)
         x, y = np.random.default_rng(0).uniform(0, side - 1, (2, round(1e6 * (repeats / 6) ** 2)))
         radiocnn.Catalogue.from_pixels(x, y, mosaic.wcs).write(catalogue, np.ones(len(x)))
-        for words in (
-            ["inspect", image],
-            ["infer", image, "--model", "emu-paper"],
-            ["pofd", image],
-            ["stack", image, catalogue],
-        ):
-            rows[f"{words[0]}, {side} a side"] = (words + ["--out", folder / words[0]] * (words[0] != "inspect"), None)
-            report(rows)
-            rows.clear()
-
-
-def report(runs, warm=False):
-    rows = []
-    for name, (words, function) in runs.items():
-        whole = command(*words)
-        if function and warm:
-            function()
-        rows.append([name, *whole, seconds(function) if function else ""])
-    print_table(["", "command, wall s", "peak GB", "Python function, s"], rows)
+        runs = [["inspect"], ["infer", "--model", "emu-paper"], ["pofd"], ["stack", catalogue]]
+        for name, *words in runs + [["measure", "--name", "mosaic", "--workers", given.workers]] * (repeats == 6):
+            out = ["--out", folder / name] * (name != "inspect")
+            rows.append([name, side, *command(name, image, *words, *out)])
+    print_table(["", "pixels a side", "wall s", "peak GB a process"], rows)
 
 
 if __name__ == "__main__":
-    parts = [one_map, wsclean, data_set, likelihood, histograms, network, large_map]
+    parts = [one_map, wsclean, data_set, likelihood, shipped, commands, large_map]
     arguments(__doc__, {part.__name__.replace("_", "-"): part for part in parts})

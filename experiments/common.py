@@ -1,8 +1,9 @@
-"""What the experiments share: arguments, a folder of finished cases, and tables."""
+"""What every experiment shares: arguments, a folder of finished cases, recipes and trained models."""
 
 import argparse
 import json
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 import radiocnn
 
 DATASETS = Path(__file__).resolve().parent.parent / "datasets"
-FLUX_UJY = radiocnn.FluxBins().centres_ujy
+RANGE = ("1uJy", "100uJy")
+TEST_SEED = 2027  # no model was trained, tuned or calibrated on maps of this seed
+LIVE_POINTS = 120  # the same posterior as the default 300 give, sooner
 KEPT_DRAWS = 1000
 
 
@@ -54,7 +57,8 @@ def cached(path, compute):
 
 
 def answer(count, *arguments, **options):
-    """Some draws from a counting function and its metadata, or the reason for its refusal."""
+    """Some draws from a counting function, its metadata and its CPU time; or the reason for its refusal."""
+    start = time.process_time()
     try:
         counts = count(*arguments, **options)
     except radiocnn.Refusal as refusal:
@@ -63,48 +67,8 @@ def answer(count, *arguments, **options):
         "draws": counts.draws[:KEPT_DRAWS].round(3),
         "meta": counts.meta,
         "mostly_prior": counts.table["mostly_prior"],
+        "seconds": time.process_time() - start,
     }
-
-
-def coverage(answers, truths, floor=1e-3):
-    """Over the maps that were answered, and the number refused."""
-    kept = [(case["draws"], truth) for case, truth in zip(answers, truths, strict=True) if "draws" in case]
-    if not kept:
-        raise SystemExit(f"Every map was refused: {answers[0]['refused']}")
-    return radiocnn.Coverage(*map(np.array, zip(*kept, strict=True)), floor), len(answers) - len(kept)
-
-
-def coverage_row(name, answers, truths):
-    found, n_refused = coverage(answers, truths)
-    held = [f"{found.in_hdi(p).mean():.1%}" for p in (0.68, 0.95)]
-    bias = found.pulls.mean(axis=0)
-    sigma = np.median(found.ln_sigma, axis=0)
-    return [
-        name,
-        len(answers),
-        n_refused,
-        *held,
-        f"{bias[np.abs(bias).argmax()]:+.2f}",
-        *(f"{sigma[i]:.2g}" for i in (5, 7, 9)),
-    ]
-
-
-COVERAGE_HEADER = ["", "maps", "refused", "68%", "95%", "worst bias / sigma", "sigma, bin 6", "bin 8", "bin 10"]
-
-
-def geometric_mean(values):
-    return float(np.exp(np.log(values).mean()))
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
-    print(flush=True)
-
-
-def print_bins(rows):
-    """``rows`` maps a name to a value for each of the ten bins."""
-    print_table(["uJy", *map(float, FLUX_UJY)], [[name, *map(float, values)] for name, values in rows.items()])
 
 
 def recipe(name, given, **small):
@@ -113,14 +77,38 @@ def recipe(name, given, **small):
     return loaded.resized(**({"pixels": 256, "calibration": 20, "test": 20} | small)) if given.small else loaded
 
 
-def trained(given, name, network="pooled", **settings):
-    """The model for a recipe in ``datasets``, trained once and then kept."""
-    label = "-".join([name, network, *(f"{key}-{value}" for key, value in settings.items())])
+def kept_model(given, label, make):
+    """The model that ``make()`` returns or names, made once and then kept."""
     folder = given.out / "models" / label
     if not folder.exists():
-        data = recipe(name, given, train=200 if network == "pooled" else 8, validation=2)
-        quick = {"epochs": 1} | ({"filter_tiles": 64} if network == "pooled" else {})
-        radiocnn.train(
-            data, network=network, name=label, settings=settings | (quick if given.small else {}), out=folder
-        )
+        start = time.perf_counter()
+        radiocnn.export_model(make(), folder)
+        (folder / "seconds.txt").write_text(f"{time.perf_counter() - start:.0f}")
     return radiocnn.load_model(folder)
+
+
+def seconds_to_make(model):
+    """The wall time of the simulation, training, calibration and report of a kept model."""
+    return int((Path(model.label) / "seconds.txt").read_text())
+
+
+def training_set(given, name, network):
+    return recipe(name, given, train=200 if network == "pooled" else 8, validation=2)
+
+
+def short_training(given, network):
+    """The settings that ``--small`` imposes."""
+    return {"epochs": 1} | ({"filter_tiles": 64} if network == "pooled" else {}) if given.small else {}
+
+
+def trained(given, name, network="pooled", variant="", **settings):
+    """The model for a recipe in ``datasets``."""
+    label = "-".join(filter(None, [name, network, variant]))
+    options = {"network": network, "name": label, "settings": settings | short_training(given, network)}
+    return kept_model(given, label, lambda: radiocnn.train(training_set(given, name, network), **options))
+
+
+def measured(given, label, image, **options):
+    """The model that ``measure`` makes for a map."""
+    options |= {"quick": True, "training_maps": 200} if given.small else {}
+    return kept_model(given, label, lambda: radiocnn.measure(image, name=label, **options).meta["model"])

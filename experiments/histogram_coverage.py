@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from common import COVERAGE_HEADER, answer, arguments, cached, coverage_row, how_many, print_table, recipe
+from common import LIVE_POINTS, RANGE, answer, arguments, cached, how_many, recipe
+from scores import COVERAGE_HEADER, coverage_row, print_table
 
 import radiocnn
 from bayes.models import Population
@@ -12,7 +13,7 @@ from bayes.prior import CountPrior, Spread, draw_curves
 POPULATION_PER_DEG2 = 12_000
 POPULATION_SPREAD = Spread(faint=3.0, bright=3.0, length_dex=0.7, narrow=1.0)  # that of stack's default prior
 MOST_OF_THE_SKY = 0.5
-OPTIONS = {"flux_range": ("1uJy", "100uJy"), "live_points": 120}  # the same posterior as 300 give, sooner
+OPTIONS = {"flux_range": RANGE, "live_points": LIVE_POINTS}
 POISSON_MAPS = 20  # enough to show how far off it is
 
 

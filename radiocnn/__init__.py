@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from radiocnn.sky.mapfile import read_map as read_map
     from radiocnn.sky.mapfile import write_map as write_map
     from radiocnn.sky.radiomap import RadioMap as RadioMap
+    from radiocnn.workflows.calibrating import calibrate as calibrate
     from radiocnn.workflows.comparing import compare as compare
     from radiocnn.workflows.demonstrating import demo as demo
     from radiocnn.workflows.forecasting import forecast as forecast
@@ -36,9 +37,8 @@ if TYPE_CHECKING:
     from radiocnn.workflows.measuring import measure as measure
     from radiocnn.workflows.simulating import mock_field as mock_field
     from radiocnn.workflows.simulating import simulate as simulate
-    from radiocnn.workflows.training import calibrate as calibrate
     from radiocnn.workflows.training import train as train
-    from radiocnn.workflows.training import tune as tune
+    from radiocnn.workflows.tuning import tune as tune
 
 # Exports are lazy, because importing Keras or MLflow takes seconds.
 _MODULES = {
@@ -56,6 +56,7 @@ _MODULES = {
     "sky.counts": ["Counts"],
     "sky.mapfile": ["read_map", "write_map"],
     "sky.radiomap": ["RadioMap"],
+    "workflows.calibrating": ["calibrate"],
     "workflows.comparing": ["compare"],
     "workflows.demonstrating": ["demo"],
     "workflows.forecasting": ["forecast"],
@@ -65,7 +66,8 @@ _MODULES = {
     "workflows.keeping": ["export_model", "import_model", "load_model", "models", "promote_model"],
     "workflows.measuring": ["measure"],
     "workflows.simulating": ["mock_field", "simulate"],
-    "workflows.training": ["calibrate", "train", "tune"],
+    "workflows.training": ["train"],
+    "workflows.tuning": ["tune"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import radiocnn
 from radiocnn import RadioMap, Refusal
+from radiocnn.simulation.skies import Family
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +70,31 @@ def test_maps_that_are_not_the_models_are_refused(tiny_model, mock):
         "1400 MHz": replace(mock.restored, frequency_hz=1.4e9),
         "uJy/beam of noise": mock.restored.with_pixels(pixels + 3**0.5 * mock.noise_map.read()),
         "stripes about 4[0-9]": mock.restored.with_pixels(pixels + 16 * np.sin(2 * np.pi * np.arange(1024) / 11)),
-        "the power on large scales": mock.restored.with_pixels(pixels + 11.5 * clouds / clouds.std()),
+        "the power on large scales|diffuse emission": mock.restored.with_pixels(pixels + 11.5 * clouds / clouds.std()),
         "usable": part(mock.restored, slice(40), slice(40)),
     }
     for message, image in cases.items():
         with pytest.raises(Refusal, match=message):
             radiocnn.infer(image, tiny_model)
+
+
+def test_diffuse_emission_does_not_pass_for_clustering():
+    mock = radiocnn.mock_field({"base": "emu-paper", "sky": {"counts": "fixed"}, "maps": {"pixels": 1792}})
+    clouds = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(1792, 1792)), 8)
+    assert held(radiocnn.infer(mock.restored, "emu-paper"), mock.expected).sum() >= 8
+    with pytest.raises(Refusal, match=r"diffuse emission about [35] beams"):
+        radiocnn.infer(mock.restored.with_pixels(mock.restored.read() + 11.5 * clouds / clouds.std()), "emu-paper")
+
+
+@pytest.mark.parametrize(("name", "noise_ujy"), [("emu-paper", 20), ("emu", 21), ("emu", 48)])
+def test_shipped_models_find_the_noise_level_under_a_bright_sky(name, noise_ujy):
+    recipe = radiocnn.load_recipe({"base": name, "nuisances": {"noise": 0, "noise_shape": 0}}).resized(pixels=1024)
+    simulator = recipe.simulator
+    level, sky = noise_ujy / simulator.survey.noise_ujy, Family(simulator.sky.centre.times(1.8))
+    mock = radiocnn.mock_field(replace(recipe, simulator=replace(simulator, sky=sky, levels=(level, level))))
+    counts = radiocnn.infer(mock.restored, name)
+    assert counts.meta["noise_ujy"] == pytest.approx(noise_ujy, rel=0.12)
+    assert held(counts, mock.expected)[5:].all()
 
 
 def test_many_maps_carry_on_past_a_bad_one(tiny_model, mock, tmp_path):

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from helpers import TINY, tiny
-from scipy import signal, stats
+from scipy import ndimage, signal, stats
 
 import radiocnn
 from radiocnn.network import features
 from radiocnn.network.backbone import Backbone, build_backbone
+from radiocnn.network.diffuse import CLOUD_BEAMS, cloud_slopes
 from radiocnn.network.emulator import fit_emulator
 from radiocnn.network.filters import design_filters
 from radiocnn.network.paper import Stretch, build_paper, train_paper
@@ -97,7 +98,7 @@ def test_the_jackknife_gives_the_scatter_and_removes_the_bias():
     rng, p = np.random.default_rng(0), np.diff(stats.norm.cdf(SLOT_EDGES))
 
     def sums(counts):
-        return np.concatenate([np.tile(counts, 8), np.ones((*counts.shape[:-1], 4))], axis=-1)
+        return np.concatenate([np.tile(counts, 8), np.ones((*counts.shape[:-1], features.N_LARGE_SCALES))], axis=-1)
 
     maps = sums(rng.multinomial(20, p, (4000, 8)) / 20)
     corrected, pulls = map(np.array, zip(*(features.jackknife(np.ones(8), tiles) for tiles in maps), strict=True))
@@ -127,3 +128,27 @@ def test_the_emulator_finds_a_known_function_and_invents_nothing():
     fresh = draw(30)
     assert np.std([emulator.features(x) for x in fresh] - function(fresh)) < 0.1 * 0.02
     assert np.trace(emulator.covariance(fresh[0], 10)) / 72 == pytest.approx(0.1, rel=0.1)
+
+
+def test_the_slopes_for_clouds_are_what_adding_clouds_does(tiny_model):
+    mock, network = radiocnn.mock_field(tiny(maps={"test_pixels": 1024})), tiny_model.network
+    clouds = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(1024, 1024)), CLOUD_BEAMS[1] * 3.75 / 2.355)
+    clouds = (10 * clouds / clouds.std()).astype("f4")
+    plain, *cloudy = (
+        network.summarise(
+            tiny_model.preparer.simulated(mock.restored.read() + sign * clouds, mock.residual.read(), 1)
+        ).means
+        for sign in (0, 1, -1)
+    )
+    moved = features.features_of(np.mean(cloudy, axis=0)) - features.features_of(plain)
+    errors = np.linalg.norm(100 * cloud_slopes(plain, network.backbone.weights[0], 3.75, 100) - moved, axis=1)
+    assert errors[1] < 0.15 * np.linalg.norm(moved) < min(errors[0], errors[2])
+
+
+def test_the_paper_network_can_be_blind_to_the_residual(tmp_path):
+    data = radiocnn.load_recipe(tiny(maps={"train": 2, "validation": 1}))
+    tiles = np.random.default_rng(0).normal(0, 30, (1, 128, 128, 2)).astype("f4")
+    for use_residual in (True, False):
+        settings = PaperSettings(filters_1=2, filters_2=2, epochs=1, use_residual=use_residual)
+        model = train_paper(data, settings, 0, tmp_path, tmp_path / f"{use_residual}.npz")[0].model
+        assert (model.predict_on_batch(tiles) != model.predict_on_batch(tiles * [1, 2])).any() == use_residual

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import TINY, tiny
-from scipy import fft, optimize, signal
+from scipy import fft, ndimage, optimize, signal
 
 import radiocnn
 from bayes.curve import trecs_like
@@ -14,7 +14,7 @@ from radiocnn.simulation.imaging import Emission, imager
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.skies import Family, Sources, density_field, draw_fluxes, scatter
 from radiocnn.simulation.spectra import coarsen, stamp_transform, wave_vectors
-from radiocnn.simulation.survey import Clean, Survey
+from radiocnn.simulation.survey import Clean, Survey, split_psf
 from radiocnn.sky.beam import Beam
 
 NOMINAL = Nuisances().values(np.empty(0))
@@ -69,13 +69,34 @@ def test_noise_has_the_asked_rms_and_spectrum(askap):
     noise = imager(askap, (1536, 1536)).noise(NOMINAL, 1.0, np.random.default_rng(0))
     assert noise.std() == pytest.approx(23, rel=0.005)
     measured, band = coarsen(np.abs(fft.fft2(noise)) ** 2 / noise.size) / 23**2, askap.noise_spectrum > 0.05
-    assert np.abs(np.log(measured / askap.noise_spectrum)[band]).mean() < 0.1
+    assert np.abs(np.log(measured[band] / askap.noise_spectrum[band])).mean() < 0.1
     beam_shaped = Survey.gaussian(1e9, 7, askap.beam, 23).noise_spectrum
     assert np.abs(np.log(measured / beam_shaped)[band]).mean() > 0.2
 
 
 def test_the_papers_array_gives_a_beam_wider_than_its_taper(askap):
     assert askap.beam.fwhm_arcsec == pytest.approx(32, abs=0.5)
+
+
+def test_a_mosaics_noise_is_the_arrays_convolved_to_its_beam(askap):
+    mosaic = askap.convolved_to(Beam(45, 45))
+    noise = imager(askap, (1024, 1024)).noise(NOMINAL, 1.0, np.random.default_rng(0))
+    noise = ndimage.gaussian_filter(noise, (45**2 - askap.beam.fwhm_arcsec**2) ** 0.5 / 7 / 2.355, mode="wrap")
+    measured, band = coarsen(np.abs(fft.fft2(noise)) ** 2 / noise.size) / noise.var(), mosaic.noise_spectrum > 0.05
+    errors = [np.abs(np.log(measured[band] / survey.noise_spectrum[band])).mean() for survey in (mosaic, askap)]
+    assert errors[0] < 0.15 < 0.5 < errors[1] and mosaic.psf is None
+    with pytest.raises(radiocnn.Refusal, match="wider than"):
+        askap.convolved_to(Beam(20, 20))
+
+
+def test_far_sidelobes_keep_their_spectrum_where_the_psf_image_is_cut(askap):
+    far = imager(askap, (512, 512)).noise(NOMINAL, 1e-3 / 23, np.random.default_rng(0))[:400, :400]
+    image = far + np.pad(askap.beam.stamp(7, 20), (180, 179))
+    power = split_psf(image, askap.beam, 7).far_power / (far**2).sum()
+    q2 = askap.beam.frequency_squared(*wave_vectors((96, 96), half=False), 7)
+    for lo, hi in ((0.9, 1.1), (1.3, 1.5)):
+        band = (q2 > lo**2) & (q2 < hi**2)
+        assert np.median(power[band] / askap.noise_spectrum[band]) == pytest.approx(1, abs=0.3)
 
 
 def test_restored_is_model_times_beam_plus_residual(askap):

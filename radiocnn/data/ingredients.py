@@ -32,8 +32,8 @@ def build_simulator(recipe: RecipeFile, name: str) -> Simulator:
     nuisances = Nuisances()
     if recipe.nuisances.preset == "real":
         matched = recipe.survey.map
-        noise_known = recipe.survey.array is not None or (matched is not None and matched.noise_map is not None)
-        nuisances = Nuisances.real_sky(survey.psf is not None, noise_known)
+        noise_known = survey.psf is not None if matched is None else matched.noise_map is not None
+        nuisances = Nuisances.real_sky(survey.frequency_hz, survey.psf is not None, noise_known)
     nuisances = replace(nuisances, **recipe.nuisances.model_dump(exclude={"preset"}, exclude_none=True))
     nuisances = nuisances if survey.clean else nuisances.without("clean_depth")
     sky = _sky(recipe.sky, survey, bins, recipe.maps.pixels, name)
@@ -65,17 +65,19 @@ def _survey(section: SurveySection, name: str) -> Survey:
         raise Refusal(f"{name} needs survey.frequency_mhz, survey.pixel_arcsec and survey.noise_ujy.")
     if clean and clean.threshold_ujy < _MIN_CLEAN_SIGMA * section.noise_ujy:
         raise Refusal(f"{name} would CLEAN the noise; raise survey.clean.threshold_ujy to twice survey.noise_ujy.")
-    if (section.array is None) == (section.beam_arcsec is None):
-        raise Refusal(f"{name} needs exactly one of survey.beam_arcsec, [survey.array] and [survey.map].")
-    frequency_hz = section.frequency_mhz * 1e6
+    frequency_hz, size = section.frequency_mhz * 1e6, section.beam_arcsec
+    beam = (
+        Beam(max(size[:2]), min(size[:2]), size[2]) if isinstance(size, tuple) else Beam(size, size) if size else None
+    )
     if section.array is not None:
         survey = _observation(section.array, frequency_hz).survey(section.pixel_arcsec, section.noise_ujy, clean)
-    else:
-        size = section.beam_arcsec or 0.0
-        beam = Beam(max(size[:2]), min(size[:2]), size[2]) if isinstance(size, tuple) else Beam(size, size)
+        survey = survey.convolved_to(beam) if beam else survey
+    elif beam:
         survey = Survey.gaussian(
             frequency_hz, section.pixel_arcsec, beam, section.noise_ujy, section.noise_colour, clean
         )
+    else:
+        raise Refusal(f"{name} needs survey.beam_arcsec, [survey.array] or [survey.map].")
     return replace(survey, true_zero_level=section.true_zero_level)
 
 

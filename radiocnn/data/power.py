@@ -9,7 +9,7 @@ from scipy.signal.windows import hann
 from radiocnn.data.tiles import TILE
 from radiocnn.simulation.spectra import wave_vectors
 
-BAND_EDGES = (0.5, 1.5, 2.9, 5.0)  # cycles per tile
+BAND_EDGES = (0.5, 1.5, 2.5, 3.7, 5.2, 7.3)  # cycles per tile
 N_LARGE_SCALES = len(BAND_EDGES)
 _GROUP = 4
 _TAPER = np.outer(*[hann(TILE, sym=False).astype(np.float32)] * 2)
@@ -18,7 +18,7 @@ _BANDS = np.array([(lo <= _RADIUS) & (hi > _RADIUS) for lo, hi in pairwise(BAND_
 
 
 def tile_power(tiles: np.ndarray, valid: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each tile's power at large scales, (n_tiles, 4), and the 2-D spectrum (128, 65) summed over tiles.
+    """Each tile's power at large scales, (n_tiles, 6), and the 2-D spectrum (128, 65) summed over tiles.
 
     The first column is the squared offset of a tile's mean from that of its group of 4 x 4 tiles; the others are bands
     within the tile. Like the spectrum, all are multiplied by the tile's number of valid pixels.

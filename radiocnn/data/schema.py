@@ -71,10 +71,13 @@ class NuisanceSection(Section):
     preset: Literal["none", "real"] = "real"
     noise: Annotated[float, Field(ge=0, le=0.3)] | None = None
     noise_shape: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    sidelobe_shape: Annotated[float, Field(ge=0, le=0.5)] | None = None
     beam_width: Annotated[float, Field(ge=0, le=0.05)] | None = None
     psf_shape: Annotated[float, Field(ge=0, le=0.3)] | None = None
     clean_depth: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    broad_noise: Annotated[float, Field(ge=0, le=1)] | None = None
     far_sidelobes: Annotated[float, Field(ge=0, le=1)] | None = None
+    fine_sidelobes: Annotated[float, Field(ge=0, le=10)] | None = None
     noise_variation: Annotated[float, Field(ge=0, le=0.2)] | None = None
     ripples: Annotated[float, Field(ge=0, le=3)] | None = None
     source_size_arcsec: NonNegative | None = None

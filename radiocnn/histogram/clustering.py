@@ -10,7 +10,7 @@ import numpy as np
 
 from radiocnn.histogram.beams import clustering_in_beam, far_fraction
 from radiocnn.preparation.matching import cycles_per_beam
-from radiocnn.simulation.nuisances import N_NOISE_MODES, N_PSF_MODES, Nuisances, band_modes
+from radiocnn.simulation.nuisances import N_NOISE_MODES, N_PSF_MODES, Nuisances, band_modes, broad_scales
 from radiocnn.simulation.skies import clustering_power
 from radiocnn.simulation.spectra import CELLS, stamp_power, wave_vectors
 from radiocnn.simulation.survey import Survey
@@ -21,16 +21,18 @@ _LARGE_SCALE_FLOOR = 0.05  # at 10 beams, where the PSF's core no longer resolve
 
 
 def clustered_variance(
-    observed: np.ndarray, n_pixels: float, twin: np.ndarray, survey: Survey, nuisances: Nuisances
+    observed: np.ndarray, twin: np.ndarray, n_pixels: tuple[float, float], survey: Survey, nuisances: Nuisances
 ) -> tuple[float, float]:
-    """The variance that clustering adds to a pixel, in (uJy/beam)^2, and its error, from two coarse spectra."""
+    """The variance that clustering adds to a pixel, in (uJy/beam)^2, and its error, from two coarse spectra.
+
+    ``n_pixels`` are the numbers of pixels that each rests on.
+    """
     q = cycles_per_beam(survey)
     kx, ky = wave_vectors((CELLS, CELLS), half=False)
     response = stamp_power(survey.dirty_beam)
     far = far_fraction(survey, nuisances) * response if survey.psf is None else survey.psf.far_power
     noise = survey.noise_spectrum * survey.noise_ujy**2
-    sources = _smooth_sources(twin, noise, response + far, q)
-    simulated = sources + noise
+    sources = twin - noise
     gaussian_area = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
     signal = (
         clustering_power(kx**2 + ky**2, survey.pixel_arcsec, 1 / clustering_in_beam(survey, 1))
@@ -38,39 +40,31 @@ def clustered_variance(
         / gaussian_area**2
     )
     size_px2 = (nuisances.source_size_arcsec / survey.pixel_arcsec) ** 2
+    sidelobes = sources * far / (response + far + 1e-12)
     unknowns = [  # one standard deviation of each
         sources,
         2 * math.hypot(nuisances.noise, 0.05) * noise,
-        0.6 * nuisances.far_sidelobes * sources * far / (response + far + 1e-12),
+        0.6 * nuisances.broad_noise * broad_scales(q) * noise,
+        0.6 * nuisances.far_sidelobes * sidelobes,
+        0.4 * nuisances.fine_sidelobes * q**2 * sidelobes,
         7.1 * (2 * nuisances.beam_width * q**2 + 0.3 * size_px2 * (kx**2 + ky**2)) * sources,
         nuisances.extended_fraction / 6 * np.exp(-7.1 * q**2) * sources,
-        *(band_modes(q, nuisances.noise_shape * row) * noise for row in np.eye(N_NOISE_MODES)),
-        *(band_modes(q, 2 * nuisances.psf_shape * row) * sources for row in np.eye(N_PSF_MODES)),
+        *band_modes(q, N_NOISE_MODES) * np.hypot(nuisances.noise_shape * noise, nuisances.sidelobe_shape * sidelobes),
+        *band_modes(q, N_PSF_MODES) * 2 * nuisances.psf_shape * sources,
     ]
     band = np.digitize(q, _BAND_EDGES).ravel()
     n_cells = np.bincount(band, minlength=len(_BAND_EDGES) + 1)[1:-1]
 
     def relative(spectrum: np.ndarray) -> np.ndarray:
-        totals = (np.bincount(band, s.ravel(), len(_BAND_EDGES) + 1)[1:-1][n_cells > 0] for s in (spectrum, simulated))
+        totals = (np.bincount(band, s.ravel(), len(_BAND_EDGES) + 1)[1:-1][n_cells > 0] for s in (spectrum, twin))
         return next(totals) / next(totals)
 
     scatter = (
-        2 * CELLS**2 / n_cells[n_cells > 0] / n_pixels
+        2 * CELLS**2 / n_cells[n_cells > 0] * (1 / n_pixels[0] + 1 / n_pixels[1])
         + _BAND_FLOOR**2
-        + relative(_LARGE_SCALE_FLOOR * (0.1 / (q + 1e-9)) ** 2 * simulated) ** 2
+        + relative(_LARGE_SCALE_FLOOR * (0.1 / (q + 1e-9)) ** 2 * twin) ** 2
     )
     covariance = np.diag(scatter) + sum(np.outer(relative(unknown), relative(unknown)) for unknown in unknowns)
     weights = np.linalg.solve(covariance, relative(signal))
     precision = float(weights @ relative(signal))
     return float(weights @ (relative(observed) - 1)) / precision, precision**-0.5
-
-
-def _smooth_sources(twin: np.ndarray, noise: np.ndarray, response: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """The sources' part of the twin's spectrum without its scatter. Peeling bends it, but only smoothly."""
-    used = (q > _BAND_EDGES[0]) & (q < _BAND_EDGES[-1])
-    shapes = np.array([response * q ** (2 * n) for n in range(3)])
-    sources = response * max(float((twin - noise)[used].sum() / response[used].sum()), 0)
-    weights = 1 / (sources + noise)[used]
-    return np.maximum(
-        np.tensordot(np.linalg.lstsq((shapes[:, used] * weights).T, (twin - noise)[used] * weights)[0], shapes, 1), 0
-    )

@@ -56,7 +56,11 @@ class Setup:
         survey = replace(match.survey, true_zero_level=True)  # the fit finds the zero level, so the map keeps its own
         if settings.noise is not None:
             survey = replace(survey, noise_ujy=value_in(settings.noise, "uJy", "--noise"))
-        usual = match.nuisances if settings.noise is None else Nuisances.real_sky(field.psf is not None, True)
+        usual = (
+            match.nuisances
+            if settings.noise is None
+            else Nuisances.real_sky(field.frequency_hz, field.psf is not None, True)
+        )
         nuisances = settings.nuisances or usual
         margin = math.ceil(3 * survey.beam.bmaj_arcsec / survey.pixel_arcsec)
         preparer = Preparer(survey, bins or FluxBins.for_noise(survey.noise_ujy), margin)
@@ -173,9 +177,13 @@ def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Images, 
     problem = replace(problem, max_clustering=clustering_in_beam(survey, setup.nuisances.clustering))
     if not pixels.n_spectrum_pixels:
         return problem
-    simulated = _spectrum(preparer.simulated(twin.restored, twin.residual, 1.0), survey.fwhm_px)[0]
+    simulated, n_simulated = _spectrum(preparer.simulated(twin.restored, twin.residual, 1.0), survey.fwhm_px)
     measured = clustered_variance(
-        pixels.spectrum, pixels.n_spectrum_pixels, simulated, replace(survey, noise_ujy=noise_ujy), setup.nuisances
+        pixels.spectrum,
+        simulated,
+        (pixels.n_spectrum_pixels, n_simulated),
+        replace(survey, noise_ujy=noise_ujy),
+        setup.nuisances,
     )
     beam_deg2 = survey.beam.area_arcsec2 / 3600**2
     return replace(problem, clustered_power=ClusteredPower(*measured, beam_deg2, LEFT_BY_CLEAN * preparer.peel_ujy))
@@ -199,6 +207,7 @@ def _zone(setup: Setup, pixels: Pixels, beams: Beams, i: int) -> Zone:
         nuisances.noise,
         nuisances.noise_shape * (0.25 + 0.1 * confusion),
         0.4 * nuisances.far_sidelobes * far_fraction(survey, nuisances) * confusion,
+        0.08 * nuisances.broad_noise,
         0.25 * nuisances.ripples**2,
         _ZONE_NOISE_SD * (len(pixels.zones) > 1),
         1e-3,

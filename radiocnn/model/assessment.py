@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from astropy.table import Table, vstack
 
-from bayes.curve import CountCurve
+from bayes.curve import CountCurve, unusual_skies
 from radiocnn.calibration.coverage import Coverage
 from radiocnn.calibration.paper_errors import Residuals
 from radiocnn.data.recipe import LabelledMap
@@ -85,13 +85,6 @@ class Assessment:
         table = vstack(parts)
         table.meta = {"format_version": FORMAT_VERSION, "model": self.model.label, "n_maps": len(self.trials.truth)}
         return table
-
-
-def unusual_skies(centre: CountCurve, scale_ujy: float = 1.0) -> list[CountCurve]:
-    """The CNN paper's three shapes from outside its family, for bins that start at ``scale_ujy``."""
-    s = np.maximum(np.exp(centre.ln_s) / scale_ujy, 1)
-    factors = (1 + 0.1 * (50 / s) ** 3) ** -0.4, 1 - 0.2 * (70 / s) ** 0.71 + 8 * s**-1.75, 1 + np.tanh(10 / s) ** 4
-    return [centre.times(np.maximum(factor, 1e-3)) for factor in factors]
 
 
 def assess(model: Model, data: MapSource, work: Path) -> Assessment:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from radiocnn.data.tiles import TILE
 from radiocnn.network.features import LOWEST, N_FILTERS, N_SLOTS, SLOT_WIDTH, spacings
 from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.network.settings import PooledSettings
+from radiocnn.network.sharing import loaded
 from radiocnn.network.training import History, fit
 from radiocnn.sky.bins import N_BINS
 
@@ -81,22 +81,12 @@ class Backbone:
 
     @property
     def model(self) -> keras.Model:
-        model = _shared_backbone(self.half_width, self.n_learned)
-        if self.weights:
-            model.set_weights(self.weights)
-        return model
+        return loaded(self.weights, build_backbone, self.half_width, self.n_learned)
 
     def sums(self, tiles: np.ndarray, valid: np.ndarray) -> np.ndarray:
         model = self.model
         parts = [model.predict_on_batch(batch) for batch in _padded_batches(tiles, valid)]
         return np.concatenate(parts)[: len(tiles)]
-
-
-@lru_cache(maxsize=4)
-def _shared_backbone(half_width: int, n_learned: int) -> keras.Model:
-    model = build_backbone(half_width, n_learned)
-    model.jit_compile = False
-    return model
 
 
 def _padded_batches(*arrays: np.ndarray) -> Iterator[list[np.ndarray]]:

@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from scipy import linalg, optimize
 
+from radiocnn.data.power import N_LARGE_SCALES
 from radiocnn.network.features import N_SPACINGS
 from radiocnn.network.settings import PooledSettings
 
@@ -31,6 +32,7 @@ class Emulator:
     multiply them. Each row of ``terms`` names up to four of those variables, with -1 for none.
     """
 
+    n_sums: int
     brightness: np.ndarray
     input_mean: np.ndarray
     variables: np.ndarray
@@ -47,7 +49,7 @@ class Emulator:
     class_covariances: np.ndarray  # of one tile, since brighter skies scatter more
 
     def latent(self, inputs: np.ndarray) -> np.ndarray:
-        return (_relative(inputs, self.brightness) - self.input_mean) @ self.variables
+        return (_relative(inputs, self.n_sums, self.brightness) - self.input_mean) @ self.variables
 
     def basis(self, inputs: np.ndarray) -> np.ndarray:
         return _basis(self.latent(inputs), self.n_linear, self.terms)
@@ -55,11 +57,13 @@ class Emulator:
     def whitened(self, features: np.ndarray) -> np.ndarray:
         return (features - self.feature_mean) @ self.whitening
 
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        """The mean whitened features for each row of ``inputs``."""
+        return self.basis(inputs) @ self.amplitudes @ self.modes
+
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """The mean features of one sky, in their own units."""
-        return self.feature_mean + linalg.solve(
-            self.whitening.T, self.basis(inputs[None])[0] @ self.amplitudes @ self.modes
-        )
+        return self.feature_mean + linalg.solve(self.whitening.T, self.predict(inputs[None])[0])
 
     def ignoring(self, features: np.ndarray) -> "Emulator":
         """The same head, blind to the features that this mask picks."""
@@ -119,8 +123,8 @@ def fit_emulator(
 
     whitening = linalg.inv(linalg.cholesky(tile_covariance(np.arange(len(area)))))
     targets = (features - features.mean(axis=0)) @ whitening
-    brightness = _brightness(inputs[:, :n_sums], features)
-    inputs = _relative(inputs, brightness)
+    brightness = _brightness(inputs, features)
+    inputs = _relative(inputs, n_sums, brightness)
     variables, n_linear, strengths = _variables(inputs, n_sums, targets)
     latent = (inputs - inputs.mean(axis=0)) @ variables
 
@@ -152,6 +156,7 @@ def fit_emulator(
     amplitudes, modes = _denoise(orthonormal.T @ scaled)
     leverage = linalg.inv(triangle)
     return Emulator(
+        n_sums,
         brightness,
         inputs.mean(axis=0),
         variables,
@@ -169,21 +174,29 @@ def fit_emulator(
     )
 
 
-def _brightness(sums: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Weights, none negative, with which one plus the sums over the counts follows the filtered maps' variance."""
-    variance = np.exp(2 * features[:, :N_SPACINGS].mean(axis=1))
-    design = np.column_stack([np.ones(len(sums)), sums]) / variance[:, None]
-    scale = np.maximum(design.mean(axis=0), 1e-30)
-    weights = optimize.nnls(design / scale, np.ones(len(sums)), maxiter=1000)[0] / scale
-    return weights[1:] / max(weights[0], 0.05 * float(np.median(variance)))
+def _brightness(inputs: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Weights (n_inputs, 3) with which one plus the inputs follows the variance and two large-scale powers.
+
+    Powers add up, but the features are their logs, and no polynomial follows a log toward zero.
+    """
+    ln_powers = 2 * features[:, :N_SPACINGS].mean(axis=1), features[:, -N_LARGE_SCALES], features[:, 2 - N_LARGE_SCALES]
+    positive = np.column_stack([np.ones(len(inputs)), inputs * (inputs.min(axis=0) >= 0)])
+    columns = []
+    for power in np.exp(ln_powers):
+        design = positive / power[:, None]
+        scale = np.maximum(design.mean(axis=0), 1e-30)
+        weights = optimize.nnls(design / scale, np.ones(len(inputs)), maxiter=2000)[0] / scale
+        columns.append(weights[1:] / max(weights[0], 0.05 * float(np.median(power))))
+    return np.column_stack(columns)
 
 
-def _relative(inputs: np.ndarray, brightness: np.ndarray) -> np.ndarray:
-    """The counts as shares of the map's variance, and the log of that. Shares are bounded however bright the sky."""
-    n_sums = len(brightness)
-    variance = 1 + inputs[:, :n_sums] @ brightness[:, None]
-    sums, total_flux, nuisances = np.split(inputs, [n_sums, n_sums + 1], axis=1)
-    return np.hstack([sums / variance, total_flux / np.sqrt(variance), np.log(variance), nuisances])
+def _relative(inputs: np.ndarray, n_sums: int, brightness: np.ndarray) -> np.ndarray:
+    """The counts as shares of the map's variance, and the logs of the powers. Shares stay bounded in any sky."""
+    powers = 1 + inputs @ brightness
+    sums, clustered_flux, nuisances = np.split(inputs, [n_sums, n_sums + 1], axis=1)
+    variance = powers[:, :1]
+    ln_powers = np.log(np.hstack([variance, powers[:, 1:] / variance]))
+    return np.hstack([sums / variance, clustered_flux / np.sqrt(variance), ln_powers, nuisances])
 
 
 def _excess_scatter(residuals: np.ndarray) -> np.ndarray:

@@ -14,9 +14,10 @@ _FINE_DEX, _COARSE_DEX = 0.2, 0.4
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Overlapping sums over the counts, then their total flux, then the nuisances.
+    """Overlapping sums over the counts, the clustering times their total flux squared and unsquared, and the nuisances.
 
-    The sums are linear in the counts, as every cumulant of a map is. A map at ``level`` times the survey's noise is
+    The sums are linear in the counts, as every cumulant of a map is. The total flux shows only through clustering, and
+    given alone it would seem to tell of the faintest bins in any map. A map at ``level`` times the survey's noise is
     divided by that, so its sources look fainter.
     """
 
@@ -32,15 +33,22 @@ class Inputs:
 
     @property
     def n_sums(self) -> int:
-        return len(self.ln_nodes)
+        """How many of the inputs add to a map's variance."""
+        return len(self.ln_nodes) + 1
 
     def weights(self, ln_s: np.ndarray, level: float) -> np.ndarray:
-        """(n_knots, n_sums + 1), which multiplies dN/dlnS at evenly spaced knots."""
+        """(n_knots, n_sums), which takes dN/dlnS at evenly spaced knots to the sums and the total flux."""
         seen = ln_s - math.log(level)
         flux = np.minimum(np.exp(seen), self.limit_ujy) / self.limit_ujy
-        hats = np.column_stack([np.interp(seen, self.ln_nodes, row) for row in np.eye(self.n_sums)])
+        hats = np.column_stack([np.interp(seen, self.ln_nodes, row) for row in np.eye(len(self.ln_nodes))])
         widths = np.gradient(ln_s) * np.r_[0.5, np.ones(len(ln_s) - 2), 0.5]
         return np.column_stack([hats * flux[:, None] ** 2, flux]) * widths[:, None]
 
     def of_map(self, curve: CountCurve, nuisance_z: np.ndarray, level: float) -> np.ndarray:
-        return np.r_[np.exp(curve.ln_n) @ self.weights(curve.ln_s, level), self.nuisances.effects(nuisance_z)]
+        return self.joined(np.exp(curve.ln_n) @ self.weights(curve.ln_s, level), self.nuisances.effects(nuisance_z))
+
+    def joined(self, weighted: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """From the counts times ``weights``, and the nuisances' effects, along the last axis."""
+        flux = weighted[..., -1:]
+        clustered = flux * (effects @ [name == "clustering" for name in self.nuisances.names])[..., None]
+        return np.concatenate([weighted[..., :-1], clustered * flux, clustered, effects], axis=-1)

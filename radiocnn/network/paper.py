@@ -3,7 +3,7 @@ published.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,6 +14,7 @@ from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import TILE, TileSums, cut
 from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.network.settings import PaperSettings
+from radiocnn.network.sharing import loaded
 from radiocnn.network.training import History, fit
 from radiocnn.preparation.prepare import Prepared
 from radiocnn.sky.bins import N_BINS
@@ -42,13 +43,6 @@ def build_paper(filters: tuple[int, ...], kernel_size: int, dropout: float) -> k
     return model
 
 
-@lru_cache(maxsize=2)
-def _shared_paper(filters: tuple[int, ...], kernel_size: int) -> keras.Model:
-    model = build_paper(filters, kernel_size, 0.0)
-    model.jit_compile = False
-    return model
-
-
 @dataclass(frozen=True, eq=False)
 class PaperNetwork:
     name: ClassVar[str] = "paper"
@@ -60,10 +54,7 @@ class PaperNetwork:
 
     @property
     def model(self) -> keras.Model:
-        model = _shared_paper(self.filters, self.kernel_size)
-        if self.weights:
-            model.set_weights(self.weights)
-        return model
+        return loaded(self.weights, build_paper, self.filters, self.kernel_size, 0.0)
 
     def with_weights(self, weights: tuple[np.ndarray, ...]) -> "PaperNetwork":
         return replace(self, weights=weights)
@@ -95,7 +86,7 @@ def train_paper(
     if parent is not None:
         model.set_weights(parent.weights)
     elif not checkpoint.exists():
-        model.layers[0].maxima.assign(tiles("train").maxima_ujy)
+        model.layers[0].maxima.assign(tiles("train").maxima_ujy * [1, 1 if settings.use_residual else np.inf])
     model.compile(keras.optimizers.Adam(settings.learning_rate), "mse", jit_compile=False)
     history = fit(
         model,

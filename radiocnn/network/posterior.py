@@ -13,6 +13,7 @@ from radiocnn.network.emulator import Emulator
 from radiocnn.network.features import features_of, filter_gains, jackknife
 from radiocnn.network.inputs import Inputs
 from radiocnn.preparation.levels import zone_edges
+from radiocnn.simulation.nuisances import Nuisances
 
 _MAX_ZONES, _TILES_PER_ZONE = 5, 4
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -26,7 +27,8 @@ class Fit:
     """Draws of the count curve and of the nuisances' standard normal variables, and how well the best one fits.
 
     ``misfit`` is chi-squared with ``n_features`` degrees of freedom. ``pulls`` is each feature's observed minus
-    predicted value over its error, in the zone where that is largest.
+    predicted value over its error, in the zone where that is largest. ``score`` and ``information`` are the slope and
+    curvature of ln(evidence) against a shift of the predicted features.
     """
 
     curves: CountCurve
@@ -36,6 +38,13 @@ class Fit:
     misfit: float
     n_features: int
     pulls: np.ndarray
+    score: np.ndarray
+    information: np.ndarray
+
+    def unexplained(self, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How much of each row of ``patterns`` the features hold beyond what any sky gives them, and its error."""
+        precision = ((patterns @ self.information) * patterns).sum(axis=1)
+        return patterns @ self.score / precision, precision**-0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +76,16 @@ def _features(tiles: TileSums) -> np.ndarray:
     return jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)[0]
 
 
+def _gain_error(nuisances: Nuisances) -> float:
+    """The fractional error of each filter's rms, since spectra are wrong in finer ways than five bands allow.
+
+    Where the noise's came from the map itself, the variances hold nothing new, and only the distributions' shapes
+    count.
+    """
+    estimated = nuisances.noise_shape > _KNOWN_SPECTRUM
+    return nuisances.noise_shape / 5 if estimated else nuisances.sidelobe_shape / 80
+
+
 class FeatureLikelihood:
     """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise."""
 
@@ -79,10 +98,7 @@ class FeatureLikelihood:
         self._weights = [
             np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
         ]
-        # A noise spectrum that had to be estimated is wrong in finer ways than five bands allow, and when it came from
-        # the map itself, the filters' variances hold nothing new. Only the shapes of their distributions then count.
-        shape_sd = inputs.nuisances.noise_shape
-        gains = filter_gains(len(emulator.whitening)) @ emulator.whitening * shape_sd / 5 * (shape_sd > _KNOWN_SPECTRUM)
+        gains = filter_gains(len(emulator.whitening)) @ emulator.whitening * _gain_error(inputs.nuisances)
         self._loose_gains = gains.T @ gains
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
@@ -98,10 +114,10 @@ class FeatureLikelihood:
     def _zone_inputs(self, z: np.ndarray) -> list[np.ndarray]:
         counts = np.exp(self._prior.curves(z[:, : self._n_counts]).ln_n)
         nuisances = self._inputs.nuisances.effects(self.nuisance_z(z))
-        inputs = [np.hstack([counts @ weights, nuisances]) for weights in self._weights]
+        inputs = [self._inputs.joined(counts @ weights, nuisances) for weights in self._weights]
         if self._noise is not None:
             for zone, values in enumerate(inputs):
-                values[:, self._weights[0].shape[1] + self._noise] += _ZONE_NOISE * z[:, zone - len(inputs)]
+                values[:, self._noise - nuisances.shape[1]] += _ZONE_NOISE * z[:, zone - len(inputs)]
         return inputs
 
     def fix_covariance(self, z: np.ndarray) -> None:
@@ -139,7 +155,21 @@ class FeatureLikelihood:
             best.misfit + self._unexplained,
             sum(map(len, self._observed)),
             self._pulls(z),
+            *self._score(z),
         )
+
+    def _score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With the model taken as linear about ``z``, and every parameter marginalised."""
+        emulator = self._emulator
+
+        def offsets(z: np.ndarray) -> np.ndarray:
+            pairs = zip(self._zone_inputs(z), self._observed, strict=True)
+            return np.hstack([emulator.predict(inputs) - observed for inputs, observed in pairs])
+
+        slopes = finite_differences(offsets)(z[None])[0]
+        shift = np.tile(emulator.whitening, len(self._zones))
+        weights = np.linalg.solve(linalg.block_diag(*self._covariances) + slopes @ slopes.T, shift.T)
+        return (slopes @ z - offsets(z[None])[0]) @ weights, shift @ weights
 
     def _pulls(self, z: np.ndarray) -> np.ndarray:
         colour = linalg.inv(self._emulator.whitening)

@@ -19,6 +19,7 @@ class PaperSettings(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.25
     learning_rate: Rate = 1e-3
     batch_size: Size = 100
+    use_residual: bool = True
     epochs: Size = 33
     patience: Size = 10
 
@@ -32,7 +33,7 @@ class PooledSettings(Section):
     learning_rate: Rate = 3e-3
     term_threshold: Annotated[float, Field(ge=0.5, le=100)] = 3.0  # in standard deviations of a useless term's gain
     covariance_classes: Annotated[int, Field(ge=1, le=32)] = 12
-    feature_floor: Annotated[float, Field(ge=1e-7, le=1)] = 3e-4  # noise added to each feature, over its own variance
+    feature_floor: Annotated[float, Field(ge=1e-7, le=1)] = 3e-3  # noise added to each feature, over its own variance
 
 
 Settings = PaperSettings | PooledSettings

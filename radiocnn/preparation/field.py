@@ -62,9 +62,9 @@ class Field:
     def step(self, pixels_per_beam: float = PIXELS_PER_BEAM) -> int:
         return max(1, int(self.image.pixel_beam.bmin_arcsec / self.image.pixel_arcsec / pixels_per_beam + 1e-6))
 
-    def samples(self, step: int, most: int = 4) -> list[Window]:
+    def samples(self, step: int, most: int = 4, side: int = _SAMPLE_SIDE) -> list[Window]:
         """Up to ``most`` windows, those with the most valid pixels among a few spread over the map."""
-        windows = list(self.image.windows(_SAMPLE_SIDE, step))
+        windows = list(self.image.windows(side, step))
         windows = windows[:: math.ceil(len(windows) / 32)]
         if len(windows) <= most:
             return windows

@@ -62,8 +62,8 @@ class Levels:
         levels = levels[(levels >= self.usable[0]) & (levels <= self.usable[1])]
         return zone_edges(levels, min(most, 1 + len(levels) // 100))
 
-    def against(self, survey: Survey) -> float:
-        """The map's median noise over the survey's.
+    def against(self, survey: Survey) -> tuple[float, float]:
+        """The map's median noise over the survey's, and the factor by which sources may have inflated that.
 
         Sources add to the finest detail too. Where they outweigh the noise in coarser detail, that shows how much.
         """
@@ -79,7 +79,7 @@ class Levels:
             level2 = max(fine - strength * sources, _LEAST_NOISE * fine) / noise
             trust = 1 / (1 + (0.5 * level2 * coarse_noise / coarse_sources) ** 2)
             strength = max(1 + trust * ((self.coarse_rms_ujy**2 - level2 * coarse_noise) / coarse_sources - 1), 0)
-        return math.sqrt(level2)
+        return math.sqrt(level2), math.sqrt(1 + sources / noise)
 
     def within(self, lowest: float, highest: float, scale: float = 1.0) -> "Levels":
         return replace(self, scale=scale, usable=(lowest, highest))

@@ -25,6 +25,9 @@ _PEEL_RMS = 5.0
 _MAX_PSF_MISMATCH = 0.15
 _PSF_SIDE = 2560
 _BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of data
+_USUAL_NOISE = 0.3  # on large scales, over that of natural weighting: Briggs weighting gives 0.15 to 0.5
+_SOURCES_ERROR = 0.4  # fractional, of their power as judged from the skewness
+_CLUSTERED_CYCLES = 0.15  # per beam; below it, clustering may more than double that power
 _MAX_DIFFUSE, _CLUSTERED = 2.7, 5.0
 
 
@@ -71,7 +74,7 @@ def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Matc
     noise_ujy = math.sqrt(spectrum.mean())
     clean = Clean(max(6 * noise_ujy, 4.5 * total.rms), scales_px=(0.0,))
     survey = replace(survey, noise_ujy=noise_ujy, noise_spectrum=spectrum / spectrum.mean(), clean=clean)
-    nuisances = Nuisances.real_sky(field.psf is not None, field.noise_map is not None)
+    nuisances = Nuisances.real_sky(field.frequency_hz, field.psf is not None, field.noise_map is not None)
     n_beams = total.n_pixels * pixel_arcsec**2 / beam.area_arcsec2  # a small map measures its spectrum less well
     nuisances = replace(nuisances, noise_shape=math.hypot(nuisances.noise_shape, _BAND_SCATTER / math.sqrt(n_beams)))
     return Match(survey, nuisances, levels, step, total.rms)
@@ -150,9 +153,10 @@ def _less_sources(total: _Statistics, survey: Survey) -> np.ndarray:
     fine = (q > 0.75) & (q < 1.0)
     shape = survey.noise_spectrum
     guess = shape * max(difference[fine].sum(), 0.2 * total.spectrum[fine].sum()) / shape[fine].sum()
-    trust = 1 / (1 + (2.2 * sources / total.spectrum) ** 8)
-    guess = np.minimum(guess, np.maximum(difference, 0.5 * total.spectrum))
-    return trust * np.maximum(difference, 0.2 * guess) + (1 - trust) * guess
+    guess = np.minimum(_USUAL_NOISE * guess, total.spectrum)
+    doubt = sources * np.hypot(_SOURCES_ERROR, (_CLUSTERED_CYCLES / np.maximum(q, 0.01)) ** 1.2)
+    trust = 1 / (1 + (doubt / np.maximum(guess, difference)) ** 2)
+    return np.maximum(trust * difference + (1 - trust) * guess, 0.5 * guess * (1 - trust) ** 0.25)
 
 
 def _require_no_diffuse_emission(total: _Statistics, survey: Survey, name: str) -> None:

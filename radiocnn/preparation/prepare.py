@@ -77,7 +77,7 @@ class Preparer:
         """A real map in pieces whose sides are a ``multiple``, in a fixed order. Blank pieces are skipped."""
         windows = list(field.image.windows(WINDOW_SIDE, step))
         for window in tracked(windows, "Reading the map", len(windows)):
-            window = replace(window, ny=window.ny + -window.ny % multiple, nx=window.nx + -window.nx % multiple)
+            window = window.filling(multiple)
             if prepared := self.window(field, levels, window):
                 yield window, prepared
 

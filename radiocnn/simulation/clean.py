@@ -19,6 +19,9 @@ _SCALE_BIAS = 0.6  # the largest scale must fit this much better than a point, a
 def clean(dirty: np.ndarray, psf_core: np.ndarray, settings: Clean) -> tuple[np.ndarray, np.ndarray]:
     """Return the ``rfft2`` of the model and the residual, so that dirty = model * PSF + residual."""
     shape = dirty.shape
+    if len(settings.scales_px) == 1:  # points can take the whole core: no major cycles
+        components, residual = _points(dirty, psf_core, settings.threshold_ujy, settings.gain)
+        return fft.rfft2(components), residual
     kx, ky = wave_vectors(shape)
     psf = stamp_transform(psf_core, shape)
     scales = [gaussian_transform((kx**2 + ky**2) * np.float32(scale**2)) for scale in settings.scales_px]
@@ -45,10 +48,15 @@ def clean(dirty: np.ndarray, psf_core: np.ndarray, settings: Clean) -> tuple[np.
 
 def peel(image: np.ndarray, beam_stamp: np.ndarray, threshold: float, gain: float = 0.3) -> np.ndarray:
     """What is left of a restored map once point components have taken every peak down to ``threshold``."""
+    return _points(image, beam_stamp, threshold, gain)[1]
+
+
+def _points(image: np.ndarray, stamp: np.ndarray, threshold: float, gain: float) -> tuple[np.ndarray, np.ndarray]:
+    """The components and the residual."""
     residual = image[None].astype(np.float32)
-    patches = beam_stamp[None, None].astype(np.float32)
-    minor_cycle(residual, np.zeros_like(residual), patches, np.ones(1), threshold, gain)
-    return residual[0]
+    components = np.zeros(residual.shape, np.float32)
+    minor_cycle(residual, components, stamp[None, None].astype(np.float32), np.ones(1), threshold, gain)
+    return components[0], residual[0]
 
 
 def _patches(psf_core: np.ndarray, settings: Clean) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from scipy import fft
 
 from radiocnn.simulation.clean import LEFT_BY_CLEAN, clean
 from radiocnn.simulation.gridding import source_transform
-from radiocnn.simulation.nuisances import band_modes
+from radiocnn.simulation.nuisances import band_modes, broad_scales
 from radiocnn.simulation.skies import Sources
 from radiocnn.simulation.spectra import cut_stamp, gaussian_field, refine, stamp_transform, variance, wave_vectors
 from radiocnn.simulation.survey import Survey
@@ -48,6 +48,7 @@ class Imager:
         self.k2 = kx**2 + ky**2
         self.q2 = survey.beam.frequency_squared(kx, ky, survey.pixel_arcsec)
         self.q = np.sqrt(self.q2)
+        self._modes: dict[int, np.ndarray] = {}
         self.beam_k = survey.beam.transform(kx, ky, survey.pixel_arcsec)
         self.psf_k = self.beam_k if survey.psf is None else stamp_transform(survey.psf.core, shape)
         self.noise_power = refine(survey.noise_spectrum, shape)
@@ -75,7 +76,10 @@ class Imager:
         if self.far_power is not None or value["far_sidelobes"]:
             far_power = UNKNOWN_FAR_FRACTION * self.beam_k**2 if self.far_power is None else self.far_power
             shot_noise = float(np.square(uncleaned).sum(dtype=float)) / (shape[0] * shape[1]) + sky.faint_ujy2_per_px
-            power += far_power * (shot_noise * (1 + value["far_sidelobes"]))
+            # CLEAN's components sit on pixel centres, so they miss the finest detail of bright sources, and a PSF image
+            # is too small to show all the sidelobes of long baselines. Both raise the power toward high frequencies.
+            strength = 1 + value["far_sidelobes"] + value["fine_sidelobes"] * self.q2
+            power += far_power * shot_noise * strength * np.exp(self.bands(values["sidelobe_shape"]))
         dirty_k += gaussian_field(power, shape, rng, self.q < _BAND_LIMIT)  # the same modes whatever the sky
         zero_ujy = rng.normal() * value["ripples"] * survey.noise_ujy
         if not survey.true_zero_level:  # with no zero spacing, what CLEAN leaves behind has no mean
@@ -93,8 +97,16 @@ class Imager:
             residual = residual + np.float32(zero_ujy - residual.mean(dtype=float))
         return self.restore(model_k, residual)
 
+    def bands(self, amplitudes: np.ndarray) -> np.ndarray | float:
+        """A smooth function of spatial frequency."""
+        if not amplitudes.any():
+            return 0.0
+        if len(amplitudes) not in self._modes:
+            self._modes[len(amplitudes)] = band_modes(self.q, len(amplitudes))
+        return np.tensordot(amplitudes.astype(np.float32), self._modes[len(amplitudes)], 1)
+
     def true_psf(self, values: dict[str, np.ndarray]) -> np.ndarray:
-        return self._unit_peak(self.psf_k * np.exp(band_modes(self.q, values["psf_shape"])))
+        return self._unit_peak(self.psf_k * np.exp(self.bands(values["psf_shape"])))
 
     def response(self, beam_k: np.ndarray, values: dict[str, np.ndarray]) -> np.ndarray:
         """The transform of a source of unit flux, whose beam may be off in width and which may have a size."""
@@ -107,7 +119,9 @@ class Imager:
 
     def noise(self, values: dict[str, np.ndarray], level: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
         """A source-free image."""
-        power = self.noise_power * np.exp(band_modes(self.q, values["noise_shape"]))
+        power = self.noise_power * np.exp(self.bands(values["noise_shape"]))
+        if broad := float(values["broad_noise"][0]):
+            power = power * (1 + broad * broad_scales(self.q))
         noise = fft.irfft2(gaussian_field(power, self.shape, rng), self.shape)
         noise *= np.asarray(self.survey.noise_ujy * math.exp(values["noise"][0]) * level, np.float32)
         if variation := float(values["noise_variation"][0]):

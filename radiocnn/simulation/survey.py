@@ -1,15 +1,16 @@
 """A survey: everything about an observation that shapes its map."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy import fft
+from scipy.signal.windows import tukey
 
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.spectra import CELLS, coarsen, wave_vectors
-from radiocnn.sky.beam import PSF, Beam
+from radiocnn.sky.beam import PSF, Beam, gaussian_transform
 
 MIN_PIXELS_PER_BEAM, MAX_PIXELS_PER_BEAM = 2.2, 40
 NoiseColour = Literal["beam", "smoothed", "white"]
@@ -64,6 +65,15 @@ class Survey:
             frequency_hz, pixel_arcsec, beam, noise_ujy, spectrum / spectrum.mean(), None, clean, true_zero_level
         )
 
+    def convolved_to(self, beam: Beam) -> "Survey":
+        """As a mosaic is published: with a wider beam, the same noise level, and no PSF."""
+        if np.linalg.eigvalsh(beam.covariance_arcsec2 - self.beam.covariance_arcsec2).min() < 0:
+            raise Refusal(f"The array's own beam of {self.beam} is wider than {beam}; raise survey.beam_arcsec.")
+        k = wave_vectors((CELLS, CELLS), half=False)
+        wider, own = (one.frequency_squared(*k, self.pixel_arcsec) for one in (beam, self.beam))
+        spectrum = self.noise_spectrum * gaussian_transform(wider - own) ** 2
+        return replace(self, beam=beam, noise_spectrum=spectrum / spectrum.mean(), psf=None)
+
     @property
     def fwhm_px(self) -> float:
         return self.beam.fwhm_arcsec / self.pixel_arcsec
@@ -112,6 +122,7 @@ def core_half_width(beam: Beam, pixel_arcsec: float) -> int:
 def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     """Split a PSF image, which may have any size and peak, into its core and far sidelobes."""
     half = core_half_width(beam, pixel_arcsec)
+    edges = np.pad(np.outer(*(tukey(n, min(2 * half / n, 1)) for n in image.shape)), half)
     image = np.pad(np.nan_to_num(image).astype(float), half)
     y, x = np.unravel_index(image.argmax(), image.shape)
     image /= image[y, x]
@@ -121,10 +132,9 @@ def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     core = inner * taper
     whole = fft.fft2(image)
     inner -= core
-    far = fft.fft2(image)
+    core_k = whole - fft.fft2(image)
+    tapered = image * edges  # cut edges would ring at frequencies that no baseline measured
+    far = fft.fft2(tapered) * math.sqrt((image**2).sum() / max((tapered**2).sum(), 1e-30))
     # The power that the core lacks. Near sidelobes interfere with the core, so it is not just their own.
-    far_power = np.maximum(coarsen(np.abs(whole) ** 2 - np.abs(whole - far) ** 2), 0.1 * coarsen(np.abs(far) ** 2))
-    # The image's cut edges ring at frequencies that no baseline measured.
-    beyond = beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), pixel_arcsec)
-    envelope = np.exp(-np.clip(beyond - 1.3**2, 0, None) * 10)
-    return PSF(core.astype(np.float32), far_power * envelope)
+    far_power = np.maximum(coarsen(np.abs(core_k + far) ** 2 - np.abs(core_k) ** 2), 0.1 * coarsen(np.abs(far) ** 2))
+    return PSF(core.astype(np.float32), far_power)

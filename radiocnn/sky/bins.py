@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayes.curve import DEG2_PER_SR
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.units import Amount, value_in
 
@@ -51,5 +52,4 @@ class FluxBins:
     @property
     def euclidean_factor(self) -> np.ndarray:
         """S^2.5 dN/dS in Jy^1.5 / sr at each bin's centre, for one source per deg2 in the bin."""
-        deg2_per_sr = np.degrees(1) ** 2
-        return (self.centres_ujy * 1e-6) ** 1.5 / np.diff(np.log(self.edges_ujy)) * deg2_per_sr
+        return (self.centres_ujy * 1e-6) ** 1.5 / np.diff(np.log(self.edges_ujy)) * DEG2_PER_SR

@@ -10,6 +10,7 @@ from astropy.wcs import WCS
 from astropy.wcs.utils import pixel_to_pixel
 from scipy import ndimage
 
+from bayes.curve import SPECTRAL_INDEX
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.beam import Beam
 
@@ -43,6 +44,10 @@ class Window:
     nx: int
     step: int = 1
 
+    def filling(self, side: int) -> "Window":
+        """Extended to a whole number of squares of this side."""
+        return replace(self, ny=self.ny + -self.ny % side, nx=self.nx + -self.nx % side)
+
     def grown(self, margin: int) -> "Window":
         reach = margin * self.step
         return Window(self.y0 - reach, self.x0 - reach, self.ny + 2 * margin, self.nx + 2 * margin, self.step)
@@ -75,7 +80,7 @@ class RadioMap:
     rms_power: float = 1.0  # -0.5 when ``rms`` holds weights
     masks: tuple[Region, ...] = field(default=())
     effective_frequency: "RadioMap | None" = None
-    spectral_index: float = -0.7
+    spectral_index: float = SPECTRAL_INDEX
 
     @classmethod
     def from_array(

@@ -26,7 +26,7 @@ from radiocnn.sky.mapfile import MapLike
 from radiocnn.sky.units import Amount
 from radiocnn.workflows.delivery import split_options
 from radiocnn.workflows.keeping import load_model, register, require_names
-from radiocnn.workflows.training import FEWEST_MAPS, assess_and_register, log_data, name_from
+from radiocnn.workflows.model_runs import FEWEST_MAPS, assess_and_register, log_data, name_from
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model

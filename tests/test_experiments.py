@@ -1,0 +1,66 @@
+"""Each experiment's small setting. They share a folder, as they share models."""
+
+import json
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from radiocnn import Coverage
+
+EXPERIMENTS = Path(__file__).parent.parent / "experiments"
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("results")
+
+
+@pytest.fixture
+def run(out, monkeypatch, capsys):
+    """Runs a script, and gives the rows of its tables by their first cell."""
+
+    def run(line):
+        script, *words = line.split()
+        monkeypatch.setattr(sys, "argv", [script, *words, "--small", "--out", str(out)])
+        runpy.run_path(str(EXPERIMENTS / script), run_name="__main__")
+        rows = [text[2:-2].split(" | ") for text in capsys.readouterr().out.splitlines() if text.startswith("|")]
+        return {first: rest for first, *rest in rows}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("line", "row"),
+    [
+        ("networks.py free", "pofd-known-noise"),
+        ("cnn_paper.py claims --methods tuned,pooled", "slope of ln(estimate) on ln(truth)"),
+        ("shipped_models.py --methods emu", "diffuse emission"),
+        ("histogram_coverage.py", "stack, half uncatalogued"),
+        ("mosaics.py --methods pofd", "pofd, alone"),
+        ("stacking_paper.py", "H, our default"),
+        ("benchmark.py one-map likelihood commands", "inspect"),
+    ],
+)
+def test_a_script_prints_its_figures(run, line, row):
+    assert np.isfinite(float(run(line)[row][-1]))
+
+
+def test_sources_injected_into_a_real_map_are_recovered(run, samples):
+    *_, refused, real, simulated, _ = run("injections.py --methods pofd")["askap_SB9602_stokesI"]
+    assert refused == "0" and 0.2 < float(real) < 2 and 0.2 < float(simulated) < 2
+
+
+@pytest.mark.skipif(not shutil.which("wsclean"), reason="WSClean is not installed")
+def test_both_methods_hold_the_truth_of_a_field_that_wsclean_imaged(run, out):
+    pytest.importorskip("casacore")
+    run("wsclean.py --methods network,pofd")
+    folder = out / "small" / "wsclean" / "tapered-0"
+    truth = np.array([json.loads((folder / "truth.json").read_text())["expected"]])
+    for method in ("network", "pofd"):
+        draws = np.array([json.loads((folder / f"{method}.json").read_text())["draws"]])
+        assert Coverage(draws, truth).in_hdi(0.95).sum() >= 8 and Coverage(draws, truth).ln_sigma[0, -1] < 0.25
+        assert not Coverage(draws, 2 * truth).in_hdi(0.95)[0, -1]
