@@ -44,7 +44,7 @@ class FluxGrid:
         return _moments(ln_s, curves.ln_n, self.ln_start, self.n_panels)
 
 
-@numba.njit(cache=True, fastmath=True)
+@numba.njit(cache=True, fastmath=True, error_model="numpy")  # a wild trial step may underflow
 def _moments(ln_s: np.ndarray, ln_n: np.ndarray, ln_start: float, n_panels: int) -> np.ndarray:
     out = np.zeros((len(ln_n), n_panels * ORDER))
     whole = np.empty(ORDER)

@@ -3,7 +3,7 @@
 import numpy as np
 from common import TEST_SEED, answer, arguments, cached, how_many
 from scipy import ndimage
-from scores import print_bins, print_table
+from scores import COVERAGE_HEADER, coverage_row, print_bins, print_table
 
 import radiocnn
 
@@ -59,14 +59,18 @@ def refusals(given):
 
     def case(k):
         mock = radiocnn.mock_field(fields, k)
-        return {
-            fault: answer(radiocnn.infer, mock.restored.with_pixels(make()), "emu-paper").get("refused")
+        return {"truth": mock.expected} | {
+            fault: answer(radiocnn.infer, mock.restored.with_pixels(make()), "emu-paper")
             for fault, make in faulty(mock, fields.simulator.survey.noise_ujy, np.random.default_rng(k)).items()
         }
 
     cases = [cached(given.out / "refusals" / f"{k}.json", lambda k=k: case(k)) for k in range(how_many(given, 100, 1))]
-    rows = [[fault, len(cases), sum(bool(found[fault]) for found in cases)] for fault in cases[0]]
-    print_table(["fault", "maps", "refused"], rows)
+    truths, rows = [found.pop("truth") for found in cases], []
+    for fault in cases[0]:
+        answers = [found[fault] for found in cases]
+        answered = any("draws" in found for found in answers)
+        rows.append(coverage_row(fault, answers, truths) if answered else [fault, len(cases), len(cases)])
+    print_table(COVERAGE_HEADER, rows)
 
 
 if __name__ == "__main__":

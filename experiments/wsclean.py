@@ -1,4 +1,4 @@
-"""Do the default intervals hold on fields that WSClean imaged? Each set-up has one model, from its first field."""
+"""Do the default intervals hold on fields that WSClean imaged? Each set-up has one model, from a field of its own."""
 
 import json
 from functools import partial
@@ -9,33 +9,41 @@ from wsclean_fields import SETUPS, make_field
 
 import radiocnn
 
-FIRST_SEED = 2000  # fields below this seed were used in development
+MODEL_SEED, FIRST_SEED = 2000, 3000  # fields below the second were used in development
 
 
-def methods_for(given, name, image, companions):
+def field(given, name, seed):
+    """The image, its companions and the true counts."""
+    folder = given.out / "wsclean" / f"{name}-{seed}"
+    companions = make_field(folder, SETUPS[name], seed, 512 if given.small else 1280)
+    return folder / "image.fits", companions, json.loads((folder / "truth.json").read_text())["expected"]
+
+
+def models_for(given, name, seed):
     """``quick`` and the paper's network, trained on free-form counts, are tried on the CNN paper's set-up alone."""
-    options = {"flux_range": RANGE, **companions}
-    makers = {"network": lambda: measured(given, f"wsclean-{name}", image, **options)}
+    image, companions, _ = field(given, name, seed)
+    measure = partial(measured, given, image=image, flux_range=RANGE, **companions)
+    makers = {"network": partial(measure, f"wsclean-{name}")}
     if name == "tapered":
-        makers["quick"] = lambda: measured(given, f"wsclean-{name}-quick", image, quick=True, **options)
-        makers["paper"] = lambda: trained(given, "free", "paper")
-    methods = {
-        label: partial(radiocnn.infer, model=make(), residual=companions.get("residual"))
-        for label, make in makers.items()
-        if label in given.methods
-    }
-    return methods | ({"pofd": partial(radiocnn.pofd, **options)} if "pofd" in given.methods else {})
+        makers["quick"] = partial(measure, f"wsclean-{name}-quick", quick=True)
+        makers["paper"] = partial(trained, given, "free", "paper")
+    return {label: make() for label, make in makers.items() if label in given.methods}
 
 
 def fields(given):
     cases = {}
-    for i, (name, setup) in enumerate(list(SETUPS.items())[: 1 if given.small else None]):
+    for i, name in enumerate(list(SETUPS)[: 1 if given.small else None]):
+        models = models_for(given, name, MODEL_SEED + 100 * i)
         for k in range(how_many(given, 10, 1)):
-            folder = given.out / "wsclean" / f"{name}-{k}"
-            companions = make_field(folder, setup, FIRST_SEED + 100 * i + k, 512 if given.small else 1280)
-            image, truth = folder / "image.fits", json.loads((folder / "truth.json").read_text())["expected"]
-            for label, count in methods_for(given, name, image, companions).items():
-                found = cached(folder / f"{label}.json", partial(answer, count, image))
+            image, companions, truth = field(given, name, FIRST_SEED + 100 * i + k)
+            methods = {
+                label: partial(radiocnn.infer, model=model, residual=companions.get("residual"))
+                for label, model in models.items()
+            }
+            if "pofd" in given.methods:
+                methods["pofd"] = partial(radiocnn.pofd, flux_range=RANGE, **companions)
+            for label, count in methods.items():
+                found = cached(image.with_name(f"{label}.json"), partial(answer, count, image))
                 for group in (name, "all")[: 1 + (label in ("network", "pofd"))]:
                     cases.setdefault(f"{label}, {group}", []).append((found, truth))
     columns = {name: list(zip(*pairs, strict=True)) for name, pairs in sorted(cases.items())}

@@ -6,7 +6,7 @@ from astropy.table import Table
 from radiocnn import Counts, Coverage, FluxBins
 from radiocnn.calibration.paper_errors import MapErrors, Residuals
 from radiocnn.calibration.stripes import stripe_excess
-from radiocnn.calibration.widening import Widening
+from radiocnn.calibration.widening import Widening, stretched
 from radiocnn.data.power import tile_power
 from radiocnn.report.results import latex_table, write_result
 
@@ -37,6 +37,11 @@ def test_widening_mends_narrow_posteriors_and_leaves_wide_ones():
     np.testing.assert_allclose(widening.factors, [[2] * 3, [1] * 3], rtol=0.12)
     mended = Coverage(np.array([widening.apply(draws, 1, 50, 50) for draws in narrow.draws]), narrow.truth)
     assert mended.in_hdi(0.68).mean() == pytest.approx(0.68, abs=0.05)
+
+
+def test_stretching_leaves_empty_bins_and_empty_draws_empty():
+    draws = np.array([[0.0, 0], [10, 0], [40, 5]])
+    np.testing.assert_allclose(stretched(draws, 1.5), [[0, 0], [10, 0], [80, 5]])
 
 
 def test_the_papers_equations():

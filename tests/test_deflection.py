@@ -126,3 +126,8 @@ def test_a_population_keeps_its_catalogues_density():
 def test_the_hdi_of_an_exponential_starts_at_zero():
     draws = np.random.default_rng(0).exponential([1, 2], (40_000, 2))
     np.testing.assert_allclose(hdi(draws, 0.68), [[0, 0], -np.log(0.32) * np.array([1, 2])], atol=0.04)
+
+
+def test_an_absurd_trial_curve_raises_nothing():
+    curves = CountCurve(np.log([1.0, 1.2, 100]), np.array([[0, -1e6, 0], [0, 0, 0]]))
+    assert FluxGrid.covering(1, 100).moments(curves)[1, ::4].sum() == pytest.approx(np.log(100))

@@ -58,7 +58,7 @@ def test_sources_injected_into_a_real_map_are_recovered(run, samples):
 def test_both_methods_hold_the_truth_of_a_field_that_wsclean_imaged(run, out):
     pytest.importorskip("casacore")
     run("wsclean.py --methods network,pofd")
-    folder = out / "small" / "wsclean" / "tapered-0"
+    folder = out / "small" / "wsclean" / "tapered-3000"
     truth = np.array([json.loads((folder / "truth.json").read_text())["expected"]])
     for method in ("network", "pofd"):
         draws = np.array([json.loads((folder / f"{method}.json").read_text())["draws"]])

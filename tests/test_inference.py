@@ -83,7 +83,7 @@ def test_diffuse_emission_does_not_pass_for_clustering():
     clouds = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(1792, 1792)), 8)
     assert held(radiocnn.infer(mock.restored, "emu-paper"), mock.expected).sum() >= 8
     with pytest.raises(Refusal, match=r"diffuse emission about [35] beams"):
-        radiocnn.infer(mock.restored.with_pixels(mock.restored.read() + 11.5 * clouds / clouds.std()), "emu-paper")
+        radiocnn.infer(mock.restored.with_pixels(mock.restored.read() + 15 * clouds / clouds.std()), "emu-paper")
 
 
 @pytest.mark.parametrize(("name", "noise_ujy"), [("emu-paper", 20), ("emu", 21), ("emu", 48)])

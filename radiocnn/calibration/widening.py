@@ -1,4 +1,4 @@
-"""How much the pooled network's posteriors must be widened to hold the truth, and how large a misfit is usual."""
+"""How much posteriors must be widened to hold the truth, and how large a misfit is usual."""
 
 import math
 from dataclasses import dataclass
@@ -41,7 +41,12 @@ class Widening:
         return _REFUSAL_MARGIN * self.usual_misfit(n_tiles, n_features)
 
     def apply(self, draws: np.ndarray, n_tiles: float, misfit: float, n_features: int) -> np.ndarray:
-        """Stretch draws about their median in ln n. A misfit above the usual stretches them further."""
+        """A misfit above the usual stretches the draws further."""
         stretch = self._at(self.factors, n_tiles) * math.sqrt(max(misfit / self.usual_misfit(n_tiles, n_features), 1))
-        median = np.median(draws, axis=0)
-        return median * (draws / median) ** stretch
+        return stretched(draws, stretch)
+
+
+def stretched(draws: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
+    """Draws (n_draws, n_bins) with their logarithms spread about the median. A mostly empty bin stays as it is."""
+    median = np.median(draws, axis=0)
+    return draws * np.divide(draws, median, out=np.ones_like(draws), where=median > 0) ** (factor - 1)

@@ -15,9 +15,10 @@ from radiocnn.simulation.skies import clustering_power
 from radiocnn.simulation.spectra import CELLS, stamp_power, wave_vectors
 from radiocnn.simulation.survey import Survey
 
-_BAND_EDGES = np.r_[0.06, np.arange(0.12, 0.95, 0.07)]  # cycles per beam
+_BAND_EDGES = np.r_[0.035, 0.075, np.arange(0.12, 0.95, 0.07)]  # cycles per beam
 _BAND_FLOOR = 0.01
-_LARGE_SCALE_FLOOR = 0.05  # at 10 beams, where the PSF's core no longer resolves the short baselines
+# Errors at 10 beams, where the PSF's core no longer resolves the short baselines, and ripples begin.
+_LARGE_SCALE_FLOOR, _LARGE_SCALE_FLOOR_UNKNOWN_PSF = 0.02, 0.04
 
 
 def clustered_variance(
@@ -59,10 +60,11 @@ def clustered_variance(
         totals = (np.bincount(band, s.ravel(), len(_BAND_EDGES) + 1)[1:-1][n_cells > 0] for s in (spectrum, twin))
         return next(totals) / next(totals)
 
+    floor = _LARGE_SCALE_FLOOR if survey.psf else _LARGE_SCALE_FLOOR_UNKNOWN_PSF
     scatter = (
         2 * CELLS**2 / n_cells[n_cells > 0] * (1 / n_pixels[0] + 1 / n_pixels[1])
         + _BAND_FLOOR**2
-        + relative(_LARGE_SCALE_FLOOR * (0.1 / (q + 1e-9)) ** 2 * twin) ** 2
+        + relative(floor * (0.1 / (q + 1e-9)) ** 2 * twin) ** 2
     )
     covariance = np.diag(scatter) + sum(np.outer(relative(unknown), relative(unknown)) for unknown in unknowns)
     weights = np.linalg.solve(covariance, relative(signal))

@@ -12,6 +12,7 @@ from bayes.deflection import MAX_FREQUENCIES
 from bayes.histogram import multinomial_covariance
 from bayes.least_squares import BestFit
 from bayes.total import ClusteredPower, PofD, Zone
+from radiocnn.calibration.widening import stretched
 from radiocnn.histogram.beams import Beams, clustering_in_beam, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import FineHistograms, centre_and_width, coarse_histogram
 from radiocnn.histogram.clustering import clustered_variance
@@ -37,6 +38,7 @@ _MAX_ZONES = 3
 _SPECTRUM_PIXELS = 2e6
 _FEWEST_BEAMS, _SMALLEST_FRACTION = 4, 4e-4  # in a bin; rarer bins would be empty in the covariance's simulation
 _NUMERICAL_FLOOR = 3e-4  # fractional error allowed in each bin's probability
+_MODEL_ERROR = 1.15  # the rms error over the posterior's width, on skies with every nuisance and on WSClean's fields
 _MAX_NOISE_SD = 0.35
 _ZONE_NOISE_SD = 0.04  # the error of a zone's level
 
@@ -133,6 +135,8 @@ def count_total(field: Field, bins: FluxBins | None, settings: FitSettings, rng:
     sampled = without_covariance(fit.problem) if settings.likelihood == "poisson" else fit.problem
     posterior = run_sampler(sampled, settings, rng, "Sampling P(D)")
     counts = counts_of(fit.problem, posterior, fit.best, setup.bins, settings, {"method": "pofd", **pixels.meta(setup)})
+    if settings.likelihood == "covariance" and settings.nuisances is None:
+        counts = replace(counts, draws=stretched(counts.draws, _MODEL_ERROR))
     return counts.showing(**pixels.overview.diagnostics(setup.preparer.bright_ujy))
 
 

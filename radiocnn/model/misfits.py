@@ -17,8 +17,8 @@ from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.spectra import variance, wave_vectors
 
 _STRIPE_MARGIN, _STRIPE_MARGIN_UNKNOWN_PSF = 1.25, 2.5
-_NUISANCE_SIGMA = 4.5
-_CLOUD_SIGMA = 4.0
+_NUISANCE_SIGMA = 4.0
+_CLOUD_SIGMA = 3.3
 _CLOUD_OVER_NOISE = 0.25  # in rms; fainter clouds are let through
 _CLOUD_OVER_SOURCES, _CLOUD_OVER_SOURCES_UNKNOWN_PSF = 0.1, 0.3  # errors of the PSF's short spacings look the same
 
