@@ -51,8 +51,17 @@ def test_blanks_and_finer_pixels_change_only_the_area(tiny_model, mock):
     np.testing.assert_allclose(radiocnn.infer(fine, tiny_model).n, plain.n, rtol=0.01)
     pixels[np.hypot(*np.mgrid[:1024, :1024]) < 620] = np.nan
     blanked = radiocnn.infer(mock.restored.with_pixels(pixels), tiny_model)
-    assert blanked.meta["area_deg2"] / plain.meta["area_deg2"] == pytest.approx(0.71, abs=0.02)
+    assert blanked.meta["area_deg2"] / plain.meta["area_deg2"] == pytest.approx(0.71, abs=0.025)
     assert (np.abs(np.log(blanked.n / plain.n)) < 2 * blanked.ln_sigma).all()
+
+
+def test_sources_that_an_edge_cuts_leave_no_trace(tiny_model, mock):
+    pixels, beam = mock.restored.read(), mock.restored.beam
+    cut = pixels.copy()
+    for y in range(20, 1000, 40):
+        cut[y - 9 : y + 10, :9] += 3000 * beam.stamp(4, 9)[:, 10:]
+    plain, marred = (radiocnn.infer(mock.restored.with_pixels(image), tiny_model) for image in (pixels, cut))
+    assert abs(marred.meta["misfit"] - plain.meta["misfit"]) < 5
 
 
 def signal_zoom(pixels):

@@ -56,7 +56,8 @@ class Model:
 
     @property
     def preparer(self) -> Preparer:
-        return Preparer(self.survey, self.bins, self.network.margin, self.network.margin)
+        """A source that a blank cuts is peeled wrongly, out to about a filter's reach; so the guard is twice that."""
+        return Preparer(self.survey, self.bins, self.network.margin, 2 * self.network.margin)
 
     @cached_property
     def prior(self) -> CountPrior:
