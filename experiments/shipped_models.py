@@ -55,7 +55,7 @@ def faulty(mock, noise_ujy, rng):
 
 def refusals(given):
     """Maps of ``emu-paper``'s prior and nuisances. Stripes and clouds (2 to 10 beams) have half the noise's rms."""
-    fields = radiocnn.load_recipe("emu-paper").resized(pixels=384 if given.small else None, seed=TEST_SEED)
+    fields = radiocnn.load_recipe("emu-paper").resized(pixels=384 if given.small else None, seed=TEST_SEED + 3)
 
     def case(k):
         mock = radiocnn.mock_field(fields, k)

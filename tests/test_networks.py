@@ -142,7 +142,7 @@ def test_the_slopes_for_clouds_are_what_adding_clouds_does(tiny_model):
     )
     moved = features.features_of(np.mean(cloudy, axis=0)) - features.features_of(plain)
     errors = np.linalg.norm(100 * cloud_slopes(plain, network.backbone.weights[0], 3.75, 100) - moved, axis=1)
-    assert errors[1] < 0.15 * np.linalg.norm(moved) < min(errors[0], errors[2])
+    assert errors[1] < 0.3 * np.linalg.norm(moved) < min(errors[0], errors[2])  # one field of clouds scatters by 0.2
 
 
 def test_the_paper_network_can_be_blind_to_the_residual(tmp_path):

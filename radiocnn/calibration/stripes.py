@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import ndimage, stats
 
-_CHANCE = 1e-7  # in each of about a thousand independent cells
-_MODES_PER_CELL = 2.4  # in a 3 x 3 box of the spectrum of one Hann-tapered tile
+_CHANCE = 1e-7  # in each of a few thousand cells
 
 
 def stripe_excess(observed: np.ndarray, expected: np.ndarray, band: np.ndarray, n_tiles: float) -> tuple[float, float]:
@@ -18,8 +17,8 @@ def stripe_excess(observed: np.ndarray, expected: np.ndarray, band: np.ndarray, 
     rings = np.rint(radius / 2).astype(int)
     ratio = observed / expected
     ratio /= np.maximum(ndimage.median(ratio, rings, np.arange(rings.max() + 1)), 1e-30)[rings]
-    smooth = ndimage.uniform_filter(ratio, 3, mode=("wrap", "mirror")) * (band & (radius > 2.5))
-    n_modes = _MODES_PER_CELL * max(n_tiles, 0.3) / 2  # the column kx = 0 holds each mode twice
-    chance = stats.gamma.isf(_CHANCE, n_modes) / stats.gamma.median(max(n_tiles, 0.3)) * max(n_tiles, 0.3) / n_modes
-    peak = np.unravel_index(smooth.argmax(), smooth.shape)
-    return float(smooth[peak] / chance), float(side / max(radius[peak], 1))
+    ratio *= band & (radius > 2.5)
+    n_modes = max(n_tiles, 0.3)
+    chance = stats.gamma.isf(_CHANCE, n_modes) / stats.gamma.median(n_modes)
+    peak = np.unravel_index(ratio.argmax(), ratio.shape)
+    return float(ratio[peak] / chance), float(side / max(radius[peak], 1))

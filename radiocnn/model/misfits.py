@@ -16,7 +16,7 @@ from radiocnn.preparation.confusion import expected_power
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.spectra import variance, wave_vectors
 
-_STRIPE_MARGIN, _STRIPE_MARGIN_UNKNOWN_PSF = 1.25, 2.5
+_STRIPE_MARGIN, _STRIPE_MARGIN_UNKNOWN_PSF = 1.4, 2.5
 _NUISANCE_SIGMA = 4.0
 _CLOUD_SIGMA = 3.3
 _CLOUD_OVER_NOISE = 0.25  # in rms; fainter clouds are let through
