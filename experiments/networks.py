@@ -1,5 +1,6 @@
 """The paper's network, the pooled network and P(D) on the same unseen maps: accuracy, coverage and cost."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,7 @@ TARGETS = {
     "family": {"prototype": [0.42, 0.27, 0.16, 0.088, 0.049, 0.036, 0.029, 0.021, 0.014, 0.009]},
     "free": {
         "prototype": [0.53, 0.39, 0.27, 0.17, 0.10, 0.065, 0.048, 0.036, 0.022, 0.013],
-        "Fisher forecast": [0.45, 0.30, 0.17, 0.083, 0.046, 0.040, 0.034, 0.023, 0.013, 0.011],
+        "its Fisher forecast": [0.45, 0.30, 0.17, 0.083, 0.046, 0.040, 0.034, 0.023, 0.013, 0.011],
     },
 }
 SPANS = {"all bins": slice(10), "bins 3 to 10": slice(2, 10), "4 to 16 uJy": slice(3, 6)}
@@ -61,7 +62,9 @@ def compare(given, name, labels):
         rows.append([label, len(answers), n_refused, geometric_mean(errors[label]), *held, median_seconds(answers)])
     limit = {}
     if name == "free" and "pooled" in methods:
-        limit = {"forecast": radiocnn.forecast(trained(given, "free-pooled"), 25).ln_sigma}
+        limit = {
+            "Fisher limit": radiocnn.forecast(replace(trained(given, "free-pooled"), calibration=None), 25).ln_sigma
+        }
     plot(errors, limit, given.out / f"{name}.png")
     errors |= limit | TARGETS[name]
     print_bins(errors)

@@ -12,6 +12,7 @@ from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.preparation.levels import measure_levels
 from radiocnn.preparation.masks import automatic_mask
 from radiocnn.preparation.matching import match_survey
+from radiocnn.simulation.skies import Family
 from radiocnn.simulation.survey import Clean
 from radiocnn.sky.radiomap import RadioMap, Window
 
@@ -68,6 +69,15 @@ def test_matching_recovers_the_noise(mock, with_noise_map):
     assert match.survey.noise_ujy == pytest.approx(23, rel=0.01 if with_noise_map else 0.06)
     assert match.rms_ujy > 26
     assert match.level_range == (1, 1)
+
+
+def test_bright_clustered_sources_do_not_pass_for_noise():
+    recipe = radiocnn.load_recipe({"base": "emu-paper", "sky": FIXED, "nuisances": {"clustering": 0.003}})
+    sky = Family(recipe.simulator.sky.centre.times(2.5))
+    recipe = replace(recipe, simulator=replace(recipe.simulator, sky=sky)).resized(pixels=768)
+    for k in range(3):
+        match = match_survey(Field(radiocnn.mock_field(recipe, k).restored))
+        assert match.rms_ujy > 60 and match.survey.noise_ujy == pytest.approx(23, rel=0.4)
 
 
 @pytest.mark.parametrize("pixel_arcsec", [4, 2, 3])

@@ -14,7 +14,7 @@ from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN, peel
 from radiocnn.simulation.imaging import UNKNOWN_FAR_FRACTION
 from radiocnn.simulation.interferometer import fit_beam
-from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.nuisances import Nuisances, broad_scales
 from radiocnn.simulation.spectra import CELLS, periodogram, smooth, stamp_power, wave_vectors
 from radiocnn.simulation.survey import Clean, Survey, split_psf
 from radiocnn.sky.beam import PSF, Beam
@@ -25,7 +25,8 @@ _PEEL_RMS = 5.0
 _MAX_PSF_MISMATCH = 0.15
 _PSF_SIDE = 2560
 _BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of data
-_USUAL_NOISE = 0.3  # on large scales, over that of natural weighting: Briggs weighting gives 0.15 to 0.5
+_USUAL_NOISE = 0.35  # on large scales, over that of natural weighting: Briggs weighting gives 0.15 to 0.5
+_GUESS_ERROR = 0.5  # of the noise at any scale, likewise
 _SOURCES_ERROR = 0.4  # fractional, of their power as judged from the skewness
 _CLUSTERED_CYCLES = 0.15  # per beam; below it, clustering may more than double that power
 _MAX_DIFFUSE, _CLUSTERED = 2.7, 5.0
@@ -152,10 +153,10 @@ def _less_sources(total: _Statistics, survey: Survey) -> np.ndarray:
     q = cycles_per_beam(survey)
     fine = (q > 0.75) & (q < 1.0)
     shape = survey.noise_spectrum
-    guess = shape * max(difference[fine].sum(), 0.2 * total.spectrum[fine].sum()) / shape[fine].sum()
-    guess = np.minimum(_USUAL_NOISE * guess, total.spectrum)
+    natural = shape * max(difference[fine].sum(), 0.2 * total.spectrum[fine].sum()) / shape[fine].sum()
+    guess = np.minimum(natural * (1 - (1 - _USUAL_NOISE) * broad_scales(q)), total.spectrum)
     doubt = sources * np.hypot(_SOURCES_ERROR, (_CLUSTERED_CYCLES / np.maximum(q, 0.01)) ** 1.2)
-    trust = 1 / (1 + (doubt / np.maximum(guess, difference)) ** 2)
+    trust = 1 / (1 + (doubt / (_GUESS_ERROR * natural)) ** 2)
     return np.maximum(trust * difference + (1 - trust) * guess, 0.5 * guess * (1 - trust) ** 0.25)
 
 
