@@ -166,6 +166,19 @@ def commands(given):
     print_table(["", *columns], [[name, *row] for name, row in rows.items()])
 
 
+def histograms(given):
+    """Whole runs on the stacking paper's 3600 x 3600 map, with its selection L."""
+    folder = scratch(given)
+    radiocnn.mock_field(radiocnn.load_recipe("vla-virmos").resized(pixels=900 if given.small else None)).write(folder)
+    image, catalogue = folder / "restored.fits", folder / "catalogue.fits"
+    rows = [
+        ["pofd", *timed("pofd", image, out=folder / "total")],
+        ["stack", *timed("stack", image, catalogue, out=folder / "population")],
+        ["stack --joint", *timed("stack", image, catalogue, joint=True, out=folder / "joint")],
+    ]
+    print_table(["", "command, s", "function, s", "peak GB"], rows)
+
+
 def shipped(given):
     """The demo, and ``infer`` on its 25 deg2."""
     folder = scratch(given)
@@ -204,5 +217,5 @@ def large_map(given):
 
 
 if __name__ == "__main__":
-    parts = [one_map, wsclean, data_set, likelihood, shipped, commands, large_map]
+    parts = [one_map, wsclean, data_set, likelihood, histograms, shipped, commands, large_map]
     arguments(__doc__, {part.__name__.replace("_", "-"): part for part in parts})
