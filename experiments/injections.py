@@ -29,14 +29,14 @@ def injected(image, counts, rng):
     return image.with_pixels(pixels), numbers.sum() / area_deg2
 
 
-def twins(model, counts):
+def twins(model, counts, area_deg2):
     """Simulated map j of the model's survey, with the real map's area and measured counts."""
     simulator = model.recipe.simulator
     prior, bins = simulator.sky, counts.bins
     offsets = np.log(counts.n / prior.centre.integrate(bins.edges_ujy))
     centre = prior.centre.times(np.exp(np.interp(prior.centre.ln_s, np.log(bins.centres_ujy), offsets)))
     simulator = replace(simulator, sky=replace(prior, centre=centre, modes=0 * prior.modes), levels=(1.0, 1.0))
-    pixels = 2 * round(math.sqrt(counts.meta["area_deg2"] / simulator.survey.pixel_deg2) / 2)
+    pixels = 2 * round(math.sqrt(area_deg2 / simulator.survey.pixel_deg2) / 2)
     fields = replace(model.recipe, simulator=simulator).resized(pixels=pixels, seed=TEST_SEED)
     return lambda j: radiocnn.mock_field(fields, j).restored
 
@@ -70,7 +70,7 @@ def rows_for(given, name, header):
     for method in given.methods:
         counts = methods[method](real)
         print(f"{name}, {method}\n\n{counts}\n")
-        skies = {"real": lambda j: real, "simulated": twins(model, counts)}
+        skies = {"real": lambda j: real, "simulated": twins(model, counts, real.summary()["area_deg2"])}
         shares = [
             recovered(given, f"{name}-{method}-{kind}", methods[method], sky, counts) for kind, sky in skies.items()
         ]
