@@ -24,6 +24,7 @@ from radiocnn.histogram.total import Pixels, Setup, TotalFit, fit_total
 from radiocnn.preparation.field import Field
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
+from radiocnn.simulation.nuisances import SOURCE_ARCSEC
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.counts import Counts
@@ -62,6 +63,8 @@ def count_population(
     rng: np.random.Generator,
 ) -> Counts:
     setup = Setup.of(field, bins, settings)
+    if settings.nuisances is None:  # smearing shows in the stacked image, and is measured there as scatter
+        setup = replace(setup, nuisances=replace(setup.nuisances, source_size_arcsec=SOURCE_ARCSEC))
     survey = setup.preparer.survey
     positions = Positions(catalogue, setup, rng)
     pixels = Pixels.gather(setup, positions.add)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 N_NOISE_MODES, N_PSF_MODES = 5, 3
-_SOURCE_ARCSEC = 2.0
+SOURCE_ARCSEC = 2.0
 _SMEARING_ARCSEC_HZ = 6.0 * 144e6  # by what calibration leaves of the ionosphere, which grows with wavelength
 
 
@@ -50,7 +50,7 @@ class Nuisances:
             fine_sidelobes=2.5 if psf_known else 0.0,  # else the noise is estimated with them in it
             noise_variation=0.04,
             ripples=0.4,
-            source_size_arcsec=max(_SOURCE_ARCSEC, _SMEARING_ARCSEC_HZ / frequency_hz),
+            source_size_arcsec=max(SOURCE_ARCSEC, _SMEARING_ARCSEC_HZ / frequency_hz),
             extended_fraction=0.15,
             clustering=1.5e-3,
         )
