@@ -65,10 +65,7 @@ def _survey(section: SurveySection, name: str) -> Survey:
         raise Refusal(f"{name} needs survey.frequency_mhz, survey.pixel_arcsec and survey.noise_ujy.")
     if clean and clean.threshold_ujy < _MIN_CLEAN_SIGMA * section.noise_ujy:
         raise Refusal(f"{name} would CLEAN the noise; raise survey.clean.threshold_ujy to twice survey.noise_ujy.")
-    frequency_hz, size = section.frequency_mhz * 1e6, section.beam_arcsec
-    beam = (
-        Beam(max(size[:2]), min(size[:2]), size[2]) if isinstance(size, tuple) else Beam(size, size) if size else None
-    )
+    frequency_hz, beam = section.frequency_mhz * 1e6, _beam(section.beam_arcsec)
     if section.array is not None:
         survey = _observation(section.array, frequency_hz).survey(section.pixel_arcsec, section.noise_ujy, clean)
         survey = survey.convolved_to(beam) if beam else survey
@@ -79,6 +76,12 @@ def _survey(section: SurveySection, name: str) -> Survey:
     else:
         raise Refusal(f"{name} needs survey.beam_arcsec, [survey.array] or [survey.map].")
     return replace(survey, true_zero_level=section.true_zero_level)
+
+
+def _beam(size: float | tuple[float, float, float] | None) -> Beam | None:
+    if isinstance(size, tuple):
+        return Beam(max(size[:2]), min(size[:2]), size[2])
+    return Beam(size, size) if size else None
 
 
 def _observation(section: ArraySection, frequency_hz: float) -> Observation:

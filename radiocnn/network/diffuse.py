@@ -24,15 +24,15 @@ def cloud_slopes(means: np.ndarray, kernels: np.ndarray, fwhm_px: float, varianc
     gains = [np.abs(stamp_transform(kernels[..., i], _FILTER_SHAPE)) ** 2 for i in range(N_FILTERS)]
     histograms = means[: N_FILTERS * N_SLOTS].reshape(N_FILTERS, N_SLOTS)
     bend = np.diff(np.pad(histograms, [(0, 0), (1, 1)], "edge"), 2) / (2 * SLOT_WIDTH**2)  # noise diffuses them
-    slopes = []
+    cloudy = []
     for beams in CLOUD_BEAMS:
         power = _cloud_power(_FILTER_SHAPE, beams * fwhm_px)
         added = np.array([variance(power * gain, _FILTER_SHAPE) for gain in gains])
         change = np.zeros_like(means)
         change[: histograms.size] = (bend * added[:, None]).ravel()
         change[-N_LARGE_SCALES:] = _large_scale_power(beams * fwhm_px)
-        slopes.append((features_of(means + variance_ujy2 * change) - features_of(means)) / variance_ujy2)
-    return np.array(slopes)
+        cloudy.append(features_of(means + variance_ujy2 * change))
+    return (np.array(cloudy) - features_of(means)) / variance_ujy2
 
 
 def _cloud_power(shape: tuple[int, int], cloud_px: float) -> np.ndarray:
