@@ -1,6 +1,7 @@
 """Shuffled batches of tiles, streamed from disk."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import TILE, cut
 from radiocnn.runtime.limits import require_disk
+from radiocnn.runtime.parallel import parallel_map
 from radiocnn.runtime.progress import tracked
 from radiocnn.runtime.refusal import Refusal
 
@@ -26,12 +28,11 @@ class TileFile:
         )
         labels, maxima = [], []
         with path.open("wb") as file:
-            for k in tracked(range(n_maps), f"Unpacking {split} tiles", n_maps):
-                made = data.get(split, k)
-                tiles = cut(np.stack([made.restored, made.residual], axis=-1))
-                file.write((tiles / self.unit_ujy).clip(-6e4, 6e4).astype(np.float16).tobytes())
-                labels.append(made.labels)
-                maxima.append([made.restored.max(), made.residual.max()])
+            maps = parallel_map(partial(_unpacked, data, split, self.unit_ujy), range(n_maps))
+            for tiles, own_labels, own_maxima in tracked(maps, f"Unpacking {split} tiles", n_maps):
+                file.write(tiles.data)
+                labels.append(own_labels)
+                maxima.append(own_maxima)
         self.tiles = np.memmap(path, np.float16, "r", shape=(n_maps * per_map, TILE, TILE, 2))
         self.labels = np.concatenate(labels).astype(np.float32)
         self.maxima_ujy = np.max(maxima, axis=0)
@@ -41,3 +42,11 @@ class TileFile:
         order = np.arange(len(self.tiles)) if rng is None else rng.permutation(len(self.tiles))
         for chosen in np.split(order, range(size, len(order), size)):
             yield np.multiply(self.tiles[chosen], self.unit_ujy, dtype=np.float32), self.labels[chosen]
+
+
+def _unpacked(data: MapSource, split: str, unit_ujy: np.float32, k: int) -> tuple[np.ndarray, ...]:
+    """Map ``k``'s tiles at half precision, their labels, and each channel's maximum."""
+    made = data.get(split, k)
+    tiles = cut(np.stack([made.restored, made.residual], axis=-1)) / unit_ujy
+    maxima_ujy = np.array([made.restored.max(), made.residual.max()])
+    return np.ascontiguousarray(tiles.clip(-6e4, 6e4), np.float16), made.labels, maxima_ujy

@@ -47,8 +47,8 @@ class Histograms(layers.Layer):
         # Long rows, because broadcasting along a short last axis is slow.
         filter_starts = np.tile(np.arange(N_FILTERS, dtype=np.int32) * N_SLOTS, TILE * 4)
         starts = np.arange(_BATCH, dtype=np.int32)[:, None, None] * N_FILTERS * N_SLOTS + filter_starts
-        index = ops.reshape(slot, (_BATCH, TILE // 4, -1)) + starts
-        counts = ops.bincount(ops.reshape(index, (-1,)), minlength=_BATCH * N_FILTERS * N_SLOTS)
+        index = ops.reshape(ops.reshape(slot, (_BATCH, TILE // 4, -1)) + starts, (-1,))
+        counts = ops.segment_sum(ops.ones_like(index), index, _BATCH * N_FILTERS * N_SLOTS)  # XLA has no bincount
         masked = ops.sum(1 - valid, axis=(1, 2))[:, None] * np.tile(np.eye(N_SLOTS, dtype=np.float32)[0], N_FILTERS)
         return ops.reshape(ops.cast(counts, "float32"), (_BATCH, -1)) - masked
 
@@ -126,7 +126,7 @@ def learn_filters(
     learned = learned - ops.mean(learned, axis=0)
     learned = learned / ops.sqrt(ops.mean(ops.square(learned)) + 1e-10)
     trainer = keras.Model(model.inputs, layers.Dense(N_BINS, kernel_initializer="zeros")(learned))
-    trainer.compile(keras.optimizers.Adam(settings.learning_rate), "mse", jit_compile=False)
+    trainer.compile(keras.optimizers.Adam(settings.learning_rate), "mse")
     n_held = max(1, n_batches // 10)
 
     def batches(order: np.ndarray) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:

@@ -87,7 +87,7 @@ def train_paper(
         model.set_weights(parent.weights)
     elif not checkpoint.exists():
         model.layers[0].maxima.assign(tiles("train").maxima_ujy * [1, 1 if settings.use_residual else np.inf])
-    model.compile(keras.optimizers.Adam(settings.learning_rate), "mse", jit_compile=False)
+    model.compile(keras.optimizers.Adam(settings.learning_rate), "mse")
     history = fit(
         model,
         lambda rng: tiles("train").batches(settings.batch_size, rng),

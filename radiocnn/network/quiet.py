@@ -1,8 +1,17 @@
-"""Keras, imported without TensorFlow's start-up notices, which it writes straight to file descriptor 2."""
+"""Keras, set up for a shared GPU, and without the notices that TensorFlow writes straight to file descriptor 2."""
 
 import os
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+_DEFAULTS = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    # Each worker would otherwise claim most of the GPU's memory.
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    # A GPU rounds a convolution's inputs to ten bits unless told not to, and a model must answer alike on any machine.
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+}
+os.environ.update(_DEFAULTS | dict(os.environ))
 _stderr = os.dup(2)
 try:
     with open(os.devnull, "w") as _sink:

@@ -18,6 +18,4 @@ def loaded(weights: tuple[np.ndarray, ...], build: Callable[..., keras.Model], *
 
 @lru_cache(maxsize=6)
 def _built(build: Callable[..., keras.Model], *architecture: Hashable) -> keras.Model:
-    model = build(*architecture)
-    model.jit_compile = False
-    return model
+    return build(*architecture)
