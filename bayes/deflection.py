@@ -7,6 +7,7 @@ real part, which damps bright sources instead of letting them wrap round.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numba
 import numpy as np
@@ -56,14 +57,23 @@ class Deflection:
     deflections, each clipped at ``centre_ujy``. That keeps the zero level apart from the faint counts.
     """
 
+    response: Response
     grid: FluxGrid
     inversion: Inversion
-    kernel: np.ndarray  # (n_moments, 2 n_rates + 1): the log transform in real and imaginary parts, then the mean
+    centre_ujy: float = math.inf
 
-    @classmethod
-    def of(cls, response: Response, grid: FluxGrid, inversion: Inversion, centre_ujy: float = math.inf) -> "Deflection":
-        kernel, mean = response.kernel(grid.flux_ujy, inversion.rates, centre_ujy)
-        return cls(grid, inversion, grid.project(np.column_stack([kernel.view(float), mean])))
+    @cached_property
+    def kernel(self) -> np.ndarray:
+        """(n_moments, 2 n_rates + 1): the log transform in real and imaginary parts, then the mean."""
+        return self._projected(self.response)
+
+    @cached_property
+    def _clustered_kernel(self) -> np.ndarray:
+        return self._projected(self.response.clustered())
+
+    def _projected(self, response: Response) -> np.ndarray:
+        kernel, mean = response.kernel(self.grid.flux_ujy, self.inversion.rates, self.centre_ujy)
+        return self.grid.project(np.column_stack([kernel.view(float), mean]))
 
     def exponent(self, moments: np.ndarray) -> np.ndarray:
         """ln E[exp(-z D)] of the sources alone, with their mean. ``moments`` come from ``grid.moments``."""
@@ -75,8 +85,13 @@ class Deflection:
     def transform(
         self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray
     ) -> np.ndarray:
-        """E[exp(-z D)]. ``clustering`` is the fractional variance of the density of sources within a beam."""
-        return _transform(moments @ self.kernel, self.inversion.rates, noise_ujy, zero_ujy, clustering)
+        """E[exp(-z D)]. ``clustering`` is the fractional variance of the density of sources within a beam.
+
+        That density has an inverse Gaussian distribution, whose skewness is a lognormal field's.
+        """
+        sources = moments @ self.kernel
+        clustered = moments @ self._clustered_kernel if clustering.any() else sources
+        return _transform(sources, clustered, self.inversion.rates, noise_ujy, zero_ujy, clustering)
 
     def probabilities(
         self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray
@@ -86,18 +101,22 @@ class Deflection:
 
 @numba.njit(cache=True, fastmath=True)
 def _transform(
-    sources: np.ndarray, rates: np.ndarray, noise: np.ndarray, zero: np.ndarray, clustering: np.ndarray
+    sources: np.ndarray,
+    clustered: np.ndarray,
+    rates: np.ndarray,
+    noise: np.ndarray,
+    zero: np.ndarray,
+    clustering: np.ndarray,
 ) -> np.ndarray:
     out = np.zeros((len(sources), len(rates)), np.complex128)
     for i in range(len(sources)):
         for k, z in enumerate(rates):
             exponent = complex(sources[i, 2 * k], sources[i, 2 * k + 1])
-            if clustering[i] > 1e-9:  # a gamma-distributed density makes the Poisson process negative binomial
-                base = 1 - clustering[i] * exponent
-                exponent = (
-                    -complex(0.5 * math.log(base.real**2 + base.imag**2), math.atan2(base.imag, base.real))
-                    / clustering[i]
-                )
+            if clustering[i] > 1e-6:
+                part = complex(clustered[i, 2 * k], clustered[i, 2 * k + 1])
+                base = 1 - 2 * clustering[i] * part
+                real = math.sqrt(0.5 * (math.sqrt(base.real**2 + base.imag**2) + base.real)) + 1e-12  # of its root
+                exponent += (1 - complex(real, 0.5 * base.imag / real)) / clustering[i] - part
             exponent += z * (sources[i, -1] - zero[i] + 0.5 * noise[i] ** 2 * z)
             if exponent.real > -25:
                 size = math.exp(min(exponent.real, 50.0))

@@ -64,6 +64,7 @@ def _normal(unit: np.ndarray) -> np.ndarray:
     return ndtri(np.clip(unit, _EDGE, 1 - _EDGE))
 
 
+@np.errstate(all="ignore")  # the prior's far corners may overflow, and are then never taken
 def _log_likelihood(problem: Problem, z: np.ndarray) -> np.ndarray:
     return np.fmax(problem.log_likelihood(z), -1e100)
 

@@ -14,7 +14,8 @@ class Response:
     """A beam as a list of cells: each has an area, and gives a source of flux S the deflection S times ``dirty``.
 
     Flux above ``clean_limit_ujy`` has the restoring beam, ``clean``, instead. ``far_deg2`` is the integral of the
-    squared far sidelobes, which add Gaussian noise.
+    squared far sidelobes, which add Gaussian noise. ``following`` is how strongly each cell's density of sources
+    follows the clustered density that the whole beam sees.
     """
 
     area_deg2: np.ndarray
@@ -22,6 +23,8 @@ class Response:
     clean: np.ndarray
     clean_limit_ujy: float = math.inf
     far_deg2: float = 0.0
+    following: np.ndarray | float = 1.0
+    extended: "Extended | None" = None
 
     @classmethod
     def gaussian(cls, beam_deg2: float, radius_sigma: float = 6.5) -> "Response":
@@ -45,7 +48,13 @@ class Response:
             clean=self.clean * factor,
             clean_limit_ujy=self.clean_limit_ujy / factor,
             far_deg2=self.far_deg2 * factor**2,
+            extended=self.extended and replace(self.extended, response=self.extended.response.scaled(factor)),
         )
+
+    def clustered(self) -> "Response":
+        """The part that rises and falls with the clustered density."""
+        extended = self.extended and replace(self.extended, response=self.extended.response.clustered())
+        return replace(self, area_deg2=self.area_deg2 * self.following, far_deg2=0.0, extended=extended)
 
     def kernel(self, flux_ujy: np.ndarray, rates: np.ndarray, centre_ujy: float) -> tuple[np.ndarray, np.ndarray]:
         """For each flux, the sum of area (exp(-z X) - 1) at each z of ``rates``, and the sum of area X.
@@ -57,7 +66,22 @@ class Response:
         kernel, mean = _kernel(
             self.area_deg2, self.dirty, self.clean, uncleaned, flux_ujy - uncleaned, rates, centre_ujy
         )
-        return kernel + self.far_deg2 / 2 * np.outer(uncleaned**2, rates**2), mean
+        kernel += self.far_deg2 / 2 * np.outer(uncleaned**2, rates**2)
+        if self.extended is not None:
+            bright = flux_ujy > self.extended.above_ujy
+            others = self.extended.response.kernel(flux_ujy[bright], rates, centre_ujy)
+            for values, other in zip((kernel, mean), others, strict=True):
+                values[bright] += self.extended.fraction * (other - values[bright])
+        return kernel, mean
+
+
+@dataclass(frozen=True, eq=False)
+class Extended:
+    """A ``fraction`` of the sources above a flux have another response."""
+
+    response: Response
+    fraction: float
+    above_ujy: float
 
 
 @numba.njit(cache=True, fastmath=True)

@@ -51,7 +51,7 @@ class Surroundings:
         zone = self.total.zones[self.zone]
         peak = zone.response.clean.max()
         cut = Response.gaussian(float(zone.response.area_deg2 @ zone.response.clean) / peak, self.radius_sigma)
-        return Deflection.of(cut.scaled(peak), self.total.grid, self.deflection.inversion), float(cut.area_deg2.sum())
+        return Deflection(cut.scaled(peak), self.total.grid, self.deflection.inversion), float(cut.area_deg2.sum())
 
     def transform(self, z: np.ndarray) -> np.ndarray:
         curves, (noise, zero, clustering) = self.total.curves(z), self.total.nuisances(z, self.zone)

@@ -21,7 +21,7 @@ _NOISE_REACH = 3.5  # standard deviations of ln(noise) that the frequency grid a
 class Zone:
     """A histogram, the beam that made it, and normal priors on its ln(noise) and zero level.
 
-    ``centre_ujy`` is about the map's rms: see ``Deflection``.
+    ``centre_ujy`` is about the map's rms: see ``Deflection``. ``correction`` is added to each bin's probability.
     """
 
     histogram: Histogram
@@ -31,6 +31,7 @@ class Zone:
     zero_ujy: float
     zero_sd_ujy: float
     centre_ujy: float
+    correction: np.ndarray | float = 0.0
 
     @property
     def lowest_noise_ujy(self) -> float:
@@ -38,7 +39,7 @@ class Zone:
 
     def deflection(self, grid: FluxGrid, edges_ujy: np.ndarray | None = None) -> Deflection:
         edges_ujy = self.histogram.edges_ujy if edges_ujy is None else edges_ujy
-        return Deflection.of(self.response, grid, Inversion.onto(edges_ujy, self.lowest_noise_ujy), self.centre_ujy)
+        return Deflection(self.response, grid, Inversion.onto(edges_ujy, self.lowest_noise_ujy), self.centre_ujy)
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class PofD:
         probabilities = []
         for i, deflection in enumerate(self.deflections):
             noise, zero, clustering = self.nuisances(z, i)
-            probabilities.append(deflection.probabilities(moments, noise, zero, clustering))
+            probabilities.append(deflection.probabilities(moments, noise, zero, clustering) + self.zones[i].correction)
         if (power := self.clustered_power) is None:
             return probabilities, None
         return probabilities, (clustering * (moments @ self._brightness) ** 2 - power.variance_ujy2) / power.error_ujy2

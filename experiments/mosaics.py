@@ -25,7 +25,7 @@ def ragged(fields, k):
 
 def mosaics(given):
     """Each kind of input has one model, which ``measure`` makes from the first field."""
-    make = partial(ragged, recipe("mosaics", given, pixels=512).resized(seed=TEST_SEED))
+    make = partial(ragged, recipe("mosaics", given, pixels=512).resized(seed=TEST_SEED + 4))
     first, methods = make(0), {}
     for kind, names in {"every file": ("residual", "rms_map", "psf", "noise_map"), "alone": ()}.items():
 

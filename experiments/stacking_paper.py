@@ -23,7 +23,12 @@ NOISE_UJY, S_MAX_UJY = 16.2, 85.0
 BEAM_DEG2 = math.pi / (4 * math.log(2)) * (6 / 3600) ** 2
 TABLE_1 = {1.0: 3.718, 0.1: 3.724, 0.02: 3.724}
 SELECTIONS = {"L": 18_110 / 374_061, "H": 149_516 / 374_061}
-AS_PUBLISHED = {"priors": "table-2", "likelihood": "poisson", "noise": f"{NOISE_UJY}uJy"}
+AS_PUBLISHED = {
+    "priors": "table-2",
+    "likelihood": "poisson",
+    "noise": f"{NOISE_UJY}uJy",
+    "nuisances": radiocnn.Nuisances(),
+}
 METHODS = ("ordinary", "low-density", "high-density")
 BREAKS = {"B": 1, "C": 2}
 
@@ -117,7 +122,7 @@ def pofd(given):
         name: summary(
             given,
             f"pofd {name}",
-            lambda case=case, **more: radiocnn.pofd(mock.restored, nuisances=radiocnn.Nuisances(), **case, **more),
+            lambda case=case, **more: radiocnn.pofd(mock.restored, **case, **more),
             mock.realised,
         )
         for name, case in cases.items()
@@ -128,7 +133,7 @@ def pofd(given):
 
 def selections(given):
     """Tables 4 to 6, and the joint fit of section 7."""
-    published = {**AS_PUBLISHED, "total_model": "B", "position_error": "0arcsec", "nuisances": radiocnn.Nuisances()}
+    published = {**AS_PUBLISHED, "total_model": "B", "position_error": "0arcsec"}
     cases = {
         f"{method}, {n} breaks": {"method": method, "model": model, **published}
         for method in METHODS

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from bayes.hdi import hdi
 from bayes.models import Population, PowerLaw, nodes, polynomial
 from bayes.prior import SMOOTH, CountPrior, draw_curves
 from bayes.quadrature import FluxGrid
-from bayes.response import Response
+from bayes.response import Extended, Response
 
 BEAM_DEG2 = math.pi / (4 * math.log(2)) * (6 / 3600) ** 2
 GRID = FluxGrid.covering(0.001, 1e4)
@@ -25,7 +26,7 @@ def broken_law(s_max=85.0):
 
 
 def probabilities(curve, edges, noise, response=None, clustering=0.0, centre=math.inf):
-    deflection = Deflection.of(response or Response.gaussian(BEAM_DEG2), GRID, Inversion.onto(edges, noise), centre)
+    deflection = Deflection(response or Response.gaussian(BEAM_DEG2), GRID, Inversion.onto(edges, noise), centre)
     return deflection.probabilities(GRID.moments(curve), np.array([noise]), ZERO, np.array([clustering]))[0]
 
 
@@ -33,14 +34,16 @@ def monte_carlo(curve, response, noise, rng, clustering=0.0, n=200_000):
     """Pixel values made one source at a time."""
     edges = np.geomspace(1, np.exp(curve.ln_s[-1]), 400)
     numbers, flux = curve.integrate(edges), np.sqrt(edges[1:] * edges[:-1])
-    density = rng.gamma(1 / clustering, clustering, n) if clustering else np.ones(n)
-    pixel = np.repeat(np.arange(n), rng.poisson(numbers.sum() * response.area_deg2.sum() * density))
+    excess = rng.wald(1, 1 / clustering, (n, 1)) - 1 if clustering else np.zeros((n, 1))
+    in_cells = rng.poisson(numbers.sum() * response.area_deg2 * (1 + response.following * excess))
+    pixel, cell = np.divmod(np.repeat(np.arange(in_cells.size), in_cells.ravel()), len(response.dirty))
     s = rng.choice(flux, len(pixel), p=numbers / numbers.sum())
-    cell = rng.choice(len(response.dirty), len(pixel), p=response.area_deg2 / response.area_deg2.sum())
     faint = np.minimum(s, response.clean_limit_ujy)
-    return np.bincount(pixel, faint * response.dirty[cell] + (s - faint) * response.clean[cell], n) + rng.normal(
-        0, noise, n
-    )
+    values = faint * response.dirty[cell] + (s - faint) * response.clean[cell]
+    wide = response.extended
+    chosen = (s > wide.above_ujy) & (rng.random(len(s)) < wide.fraction)
+    values[chosen] = (s * wide.response.dirty[cell])[chosen]
+    return np.bincount(pixel, values, n) + rng.normal(0, noise, n)
 
 
 @pytest.mark.parametrize(("name", "noise"), [("16p2", 16.2), ("1", 1.0)])
@@ -68,9 +71,11 @@ def test_cumulants_are_moments_of_the_counts():
 
 
 @pytest.mark.parametrize("clustering", [0.0, 2.0])
-def test_negative_lobes_bright_sources_and_clustering_match_monte_carlo(clustering):
+def test_negative_lobes_bright_and_extended_sources_and_clustering_match_monte_carlo(clustering):
     cells = np.array([1.0, 0.6, 0.2, -0.15, -0.05])
-    response = Response(np.array([1, 2, 3, 6, 8]) * 2e-6, cells, cells.clip(0), clean_limit_ujy=200)
+    points = Response(np.array([1, 2, 3, 6, 8]) * 2e-6, cells, cells.clip(0), 200, 0, np.array([1, 0.9, 0.6, 0.2, 0]))
+    flatter = np.array([0.5, 0.4, 0.3, 0.1, 0.0])
+    response = replace(points, extended=Extended(replace(points, dirty=flatter, clean=flatter), 0.3, 100))
     curve = trecs_like(1.4e9, 1, 1e4)  # most of the flux is far above the last edge
     values = monte_carlo(curve, response, 10, np.random.default_rng(0), clustering)
     edges = np.r_[-150, np.linspace(-30, 120, 16)]
@@ -81,7 +86,9 @@ def test_negative_lobes_bright_sources_and_clustering_match_monte_carlo(clusteri
         return stats.chisquare(observed, expected / expected.sum() * observed.sum()).pvalue
 
     assert p_value(response, clustering) > 1e-3
-    assert p_value(Response(response.area_deg2, response.clean, response.clean), clustering) < 1e-9
+    assert p_value(replace(response, dirty=response.clean), clustering) < 1e-9
+    assert p_value(points, clustering) < 1e-9
+    assert not clustering or p_value(replace(response, following=1.0), clustering) < 1e-9
     assert p_value(response, 2 - clustering) < 1e-9
 
 

@@ -12,8 +12,13 @@ from bayes.curve import trecs_like
 from bayes.histogram import Histogram, multinomial_covariance
 from bayes.prior import SMOOTH, CountPrior
 from radiocnn import Catalogue, Refusal
-from radiocnn.histogram.covariance import simulated_covariance, twin_map
-from radiocnn.simulation.skies import Family
+from radiocnn.histogram.beams import Beams, clustering_in_beam, typical_values
+from radiocnn.histogram.covariance import Twin, simulated_covariance
+from radiocnn.histogram.settings import FitSettings
+from radiocnn.histogram.total import Pixels, Setup, fit_total
+from radiocnn.preparation.field import Field
+from radiocnn.simulation.skies import Family, clustering_power
+from radiocnn.simulation.spectra import stamp_transform, variance, wave_vectors
 
 RECIPE = tiny(sky={"counts": "fixed"}, maps={"test_pixels": 768})
 QUICK = {"live_points": 120}
@@ -38,7 +43,7 @@ def test_the_covariance_is_the_scatter_between_maps():
     images = [simulator.simulate("test", k).images.restored for k in range(400)]
     fractions = np.array([np.histogram(image, np.r_[edges, np.inf])[0] for image in images]) / 128**2
     histogram = Histogram(edges, fractions.mean(axis=0) * 128**2)
-    twin = twin_map(simulator.survey, simulator.sky.centre, False).restored
+    twin = Twin(simulator.survey, simulator.sky.centre, False).points.restored
     covariance = simulated_covariance(histogram, np.median(images), simulator.survey, twin)
     width = np.array([1, 0, -1, -1, 0, 1.0])  # symmetric, because each small map has lost its mean
     assert width @ covariance @ width == pytest.approx((fractions @ width).var(), rel=0.3)
@@ -60,6 +65,37 @@ def test_pofd_with_uneven_noise_blanks_and_a_zero_level():
     counts = radiocnn.pofd(field.restored.with_pixels(pixels), rms_map=field.rms_map, **QUICK)
     assert counts.meta["noise_zones"] == 3
     assert held(counts, field.expected).sum() >= 9
+
+
+def test_the_clustered_variance_of_a_beam_is_that_of_its_spectrum():
+    survey, shape = radiocnn.load_recipe("emu-paper").simulator.survey, (2048, 2048)
+    kx, ky = wave_vectors(shape)
+    power = (
+        clustering_power(kx**2 + ky**2, survey.pixel_arcsec, 1) * np.abs(stamp_transform(survey.psf.core, shape)) ** 2
+    )
+    expected = variance(power, shape) * survey.pixel_deg2**2
+    beams = Beams(survey, radiocnn.Nuisances(), radiocnn.FluxBins())
+    response = beams.response(typical_values(beams.nuisances))
+    found, unweighted = (
+        clustering_in_beam(survey, 1) * (one.area_deg2 @ one.dirty) ** 2 for one in (response.clustered(), response)
+    )
+    assert found == pytest.approx(expected, rel=0.03)
+    assert unweighted < 0.85 * expected
+
+
+def test_extended_sources_are_not_taken_for_clustering():
+    def measured(truth, allowed):
+        simulator = replace(radiocnn.load_recipe(RECIPE).simulator, pixels=1400)
+        image = simulator.simulate("test", 0, fixed=truth).images.restored
+        field = Field(radiocnn.RadioMap.from_array(image, 4, simulator.survey.beam, 940e6))
+        settings = FitSettings(noise="23uJy", nuisances=radiocnn.Nuisances(0.05, clustering=3e-3, **allowed))
+        setup = Setup.of(field, None, settings)
+        power = fit_total(setup, Pixels.gather(setup), settings).problem.clustered_power
+        return power.variance_ujy2 / power.error_ujy2
+
+    extended = {"extended_fraction": 0.25}
+    assert abs(measured(extended, {"extended_fraction": 0.5})) < 1.5
+    assert measured(extended, {}) > 3
 
 
 def test_a_map_without_sources_gives_upper_limits(mock):

@@ -88,6 +88,16 @@ def test_a_psf_on_any_grid(mock, pixel_arcsec):
     np.testing.assert_allclose(core, beam.stamp(4, len(core) // 2), atol=2e-3)
 
 
+def test_a_psf_shows_its_far_sidelobes_and_a_cut_out_is_given_the_usual_ones(askap):
+    survey, field = askap.simulator.survey, radiocnn.mock_field(askap.resized(pixels=1024))
+    middle = field.psf.read()[402:530, 402:530]
+    cut_out = replace(RadioMap.from_array(middle, 7, survey.beam, 1e9), zeros_are_blank=False)
+    whole, guessed = (match_survey(Field(field.restored, psf=psf)).survey.far_power for psf in (field.psf, cut_out))
+    assert whole.mean() == pytest.approx(survey.far_power.mean(), rel=0.3)
+    assert guessed.mean() == pytest.approx(survey.usual_far_power.mean(), rel=0.15)
+    assert guessed.mean() > 5 * whole.mean()
+
+
 def test_companions_that_do_not_belong_are_refused(mock):
     convolved = mock.restored.with_pixels(ndimage.gaussian_filter(mock.restored.read(), 1) * 1.4)
     with pytest.raises(Refusal, match="not the residual"):

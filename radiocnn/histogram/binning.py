@@ -19,7 +19,7 @@ class FineHistograms:
         self.zone_edges = zone_edges
         self.edges_ujy = zero_ujy + rms_ujy * (_LOWEST_RMS + np.arange(_N_FINE) / _STEPS_PER_RMS)
         self.counts = np.zeros((len(zone_edges) + 1, _N_FINE), np.int64)
-        self._level_sums = np.zeros(len(self.counts))
+        self._level_sums = np.zeros((len(self.counts), 2))
 
     def add(self, prepared: Prepared) -> None:
         arrays = (prepared.inner(array) for array in (prepared.restored, prepared.valid, prepared.level))
@@ -29,7 +29,13 @@ class FineHistograms:
     @property
     def levels(self) -> np.ndarray:
         """Each zone's mean noise level."""
-        return self._level_sums / np.maximum(self.counts.sum(axis=1), 1)
+        return self._level_sums[:, 0] / np.maximum(self.counts.sum(axis=1), 1)
+
+    @property
+    def spreads(self) -> np.ndarray:
+        """The standard deviation of the level within each zone."""
+        squares = self._level_sums[:, 1] / np.maximum(self.counts.sum(axis=1), 1)
+        return np.sqrt(np.maximum(squares - self.levels**2, 0))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -50,7 +56,8 @@ def _accumulate(
                 while zone < len(zone_edges) and level[y, x] > zone_edges[zone]:
                     zone += 1
                 counts[zone, int(min(max((values[y, x] - start) / step, 0), _N_FINE - 1))] += 1
-                level_sums[zone] += level[y, x]
+                level_sums[zone, 0] += level[y, x]
+                level_sums[zone, 1] += np.float64(level[y, x]) ** 2
 
 
 def centre_and_width(edges_ujy: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

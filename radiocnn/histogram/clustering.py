@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from radiocnn.histogram.beams import clustering_in_beam, far_fraction
-from radiocnn.preparation.matching import cycles_per_beam
 from radiocnn.simulation.nuisances import N_NOISE_MODES, N_PSF_MODES, Nuisances, band_modes, broad_scales
 from radiocnn.simulation.skies import clustering_power
 from radiocnn.simulation.spectra import CELLS, stamp_power, wave_vectors
@@ -22,17 +21,19 @@ _LARGE_SCALE_FLOOR, _LARGE_SCALE_FLOOR_UNKNOWN_PSF = 0.02, 0.04
 
 
 def clustered_variance(
-    observed: np.ndarray, twin: np.ndarray, n_pixels: tuple[float, float], survey: Survey, nuisances: Nuisances
+    observed: np.ndarray, n_pixels: float, twin: np.ndarray, extended: np.ndarray, survey: Survey, nuisances: Nuisances
 ) -> tuple[float, float]:
-    """The variance that clustering adds to a pixel, in (uJy/beam)^2, and its error, from two coarse spectra.
+    """The variance that clustering adds to a pixel, in (uJy/beam)^2, and its error, from coarse spectra.
 
-    ``n_pixels`` are the numbers of pixels that each rests on.
+    The ``observed`` one rests on ``n_pixels``. ``extended`` is what the ``twin``'s would gain if every bright source
+    were extended, which looks much like clustering.
     """
-    q = cycles_per_beam(survey)
+    q = survey.cycles_per_beam
     kx, ky = wave_vectors((CELLS, CELLS), half=False)
     response = stamp_power(survey.dirty_beam)
-    far = far_fraction(survey, nuisances) * response if survey.psf is None else survey.psf.far_power
+    far = survey.far_power * bool(far_fraction(survey, nuisances))
     noise = survey.noise_spectrum * survey.noise_ujy**2
+    twin = _smoothed(twin, noise, response + far, q)
     sources = twin - noise
     gaussian_area = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
     signal = (
@@ -49,7 +50,7 @@ def clustered_variance(
         0.6 * nuisances.far_sidelobes * sidelobes,
         0.4 * nuisances.fine_sidelobes * q**2 * sidelobes,
         7.1 * (2 * nuisances.beam_width * q**2 + 0.3 * size_px2 * (kx**2 + ky**2)) * sources,
-        nuisances.extended_fraction / 6 * np.exp(-7.1 * q**2) * sources,
+        nuisances.extended_fraction / math.sqrt(12) * extended,
         *band_modes(q, N_NOISE_MODES) * np.hypot(nuisances.noise_shape * noise, nuisances.sidelobe_shape * sidelobes),
         *band_modes(q, N_PSF_MODES) * 2 * nuisances.psf_shape * sources,
     ]
@@ -62,11 +63,23 @@ def clustered_variance(
 
     floor = _LARGE_SCALE_FLOOR if survey.psf else _LARGE_SCALE_FLOOR_UNKNOWN_PSF
     scatter = (
-        2 * CELLS**2 / n_cells[n_cells > 0] * (1 / n_pixels[0] + 1 / n_pixels[1])
+        2 * CELLS**2 / n_cells[n_cells > 0] / n_pixels
         + _BAND_FLOOR**2
         + relative(floor * (0.1 / (q + 1e-9)) ** 2 * twin) ** 2
     )
     covariance = np.diag(scatter) + sum(np.outer(relative(unknown), relative(unknown)) for unknown in unknowns)
     weights = np.linalg.solve(covariance, relative(signal))
     precision = float(weights @ relative(signal))
-    return float(weights @ (relative(observed) - 1)) / precision, precision**-0.5
+    excess = relative(observed - nuisances.extended_fraction / 2 * extended) - 1
+    return float(weights @ excess) / precision, precision**-0.5
+
+
+def _smoothed(twin: np.ndarray, noise: np.ndarray, response: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """The twin's spectrum without its own scatter: the noise, plus the beam's response times a slow function."""
+    used = (q > _BAND_EDGES[0]) & (q < _BAND_EDGES[-1])
+    terms = response * np.minimum(q, _BAND_EDGES[-1]) ** np.arange(0, 8, 2)[:, None, None]
+    expected = twin
+    for _ in range(3):  # the first weights are noisy, which biases the fit low
+        weights = np.linalg.lstsq((terms / expected)[:, used].T, ((twin - noise) / expected)[used])[0]
+        expected = np.maximum(noise + np.tensordot(weights, terms, 1), 0.5 * twin)
+    return expected

@@ -1,14 +1,14 @@
 """The covariance of a pixel histogram, from a simulated map. Pixels within a beam are far from independent."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from bayes.curve import CountCurve
 from bayes.histogram import Histogram, multinomial_covariance
 from radiocnn.simulation.imaging import Images
-from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.simulator import Simulator
 from radiocnn.simulation.skies import Family
 from radiocnn.simulation.survey import Survey
@@ -16,24 +16,37 @@ from radiocnn.sky.bins import FluxBins
 
 _BLOCK_BEAMS = 12
 _BLOCKS_A_SIDE = 24
+_BARELY = 1e-9  # switches a nuisance on, at its nominal value
 _GAUSSIAN_BELOW = 0.15  # sources under this fraction of the noise are simulated as noise
 _CORRELATION_BEAMS = 0.4  # the mean distance along an axis between pixels whose bins go together
 
 
-def twin_map(survey: Survey, counts: CountCurve, far_sidelobes: bool) -> Images:
-    """An unclustered map of these counts.
+@dataclass(frozen=True, eq=False)
+class Twin:
+    """Unclustered maps of these counts.
 
     The seed is fixed, so that fits of different models to one map share a likelihood and their evidences compare.
     """
-    faintest = _GAUSSIAN_BELOW * survey.noise_ujy
-    simulator = Simulator(
-        replace(survey, true_zero_level=False),
-        Family(counts),
-        FluxBins(faintest, 100 * faintest),
-        Nuisances(far_sidelobes=1e-9 * far_sidelobes),
-        2 * math.ceil(_BLOCK_BEAMS * survey.fwhm_px / 2) * _BLOCKS_A_SIDE,
-    )
-    return simulator.simulate("train", 0).images
+
+    survey: Survey
+    counts: CountCurve
+    far_sidelobes: bool
+
+    @cached_property
+    def points(self) -> Images:
+        return self.with_extended(_BARELY, 0.0)
+
+    def with_extended(self, fraction: float, above_ujy: float) -> Images:
+        """The same sources and noise, with a fraction of the bright sources extended."""
+        survey, faintest = self.survey, _GAUSSIAN_BELOW * self.survey.noise_ujy
+        simulator = Simulator(
+            replace(survey, true_zero_level=False),
+            Family(self.counts),
+            FluxBins(faintest, max(above_ujy, 10 * faintest)),
+            pixels=2 * math.ceil(_BLOCK_BEAMS * survey.fwhm_px / 2) * _BLOCKS_A_SIDE,
+        )
+        fixed = {"far_sidelobes": _BARELY * self.far_sidelobes, "extended_fraction": fraction}
+        return simulator.simulate("train", 0, fixed=fixed).images
 
 
 def simulated_covariance(histogram: Histogram, median_ujy: float, survey: Survey, image: np.ndarray) -> np.ndarray:

@@ -11,12 +11,13 @@ from bayes.curve import CountCurve
 from bayes.deflection import MAX_FREQUENCIES
 from bayes.histogram import multinomial_covariance
 from bayes.least_squares import BestFit
+from bayes.response import Response
 from bayes.total import ClusteredPower, PofD, Zone
 from radiocnn.calibration.widening import stretched
 from radiocnn.histogram.beams import Beams, clustering_in_beam, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import FineHistograms, centre_and_width, coarse_histogram
 from radiocnn.histogram.clustering import clustered_variance
-from radiocnn.histogram.covariance import simulated_covariance, twin_map
+from radiocnn.histogram.covariance import Twin, simulated_covariance
 from radiocnn.histogram.fitting import counts_of, fit_best, require_described, run_sampler, without_covariance
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.preparation.field import MIN_BEAMS, Field
@@ -25,7 +26,6 @@ from radiocnn.preparation.overview import Overview
 from radiocnn.preparation.prepare import Prepared, Preparer
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
-from radiocnn.simulation.imaging import Images
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.spectra import CELLS, periodogram
 from radiocnn.sky.bins import FluxBins
@@ -39,6 +39,7 @@ _SPECTRUM_PIXELS = 2e6
 _FEWEST_BEAMS, _SMALLEST_FRACTION = 4, 4e-4  # in a bin; rarer bins would be empty in the covariance's simulation
 _NUMERICAL_FLOOR = 3e-4  # fractional error allowed in each bin's probability
 _MODEL_ERROR = 1.15  # the rms error over the posterior's width, on skies with every nuisance and on WSClean's fields
+_TRIED_EXTENDED = 0.3  # enough sources for their effect on the spectrum to stand out of its scatter
 _MAX_NOISE_SD = 0.35
 _ZONE_NOISE_SD = 0.04  # the error of a zone's level
 
@@ -111,6 +112,11 @@ class Pixels:
             fine, overview, np.flatnonzero(fine.counts.sum(axis=1) >= fewest), spectrum / max(n_pixels, 1), n_pixels
         )
 
+    @property
+    def sharing(self) -> float:
+        """The zones are fitted as independent, so an error that they share is made this much larger in each."""
+        return math.sqrt(len(self.zones))
+
     def meta(self, setup: Setup) -> dict[str, Any]:
         return {
             "inputs": setup.field.inputs,
@@ -146,25 +152,26 @@ def fit_total(setup: Setup, pixels: Pixels, settings: FitSettings) -> TotalFit:
     The covariance comes from a first fit of the free-form model, whichever model was asked for.
     """
     survey, nuisances = setup.preparer.survey, setup.nuisances
-    beams = Beams(survey, nuisances)
+    beams = Beams(survey, nuisances, setup.bins)
     centre = setup.centre(settings)
     zones = tuple(_zone(setup, pixels, beams, i) for i in pixels.zones)
     problem = PofD(FitSettings().total_model(centre, setup.bins), zones)
     first = fit_best(problem).z[None]
-    histograms, twins = [], []
+    finished, twins = [], []
     for i, (zone, level) in enumerate(zip(zones, pixels.fine.levels[pixels.zones], strict=True)):
         curve, noise_ujy = problem.curves(first)[0], float(problem.nuisances(first, i)[0][0])
         median_ujy = centre_and_width(pixels.fine.edges_ujy, pixels.fine.counts[pixels.zones[i]])[0]
         seen = CountCurve(curve.ln_s - math.log(level), curve.ln_n)
-        twin = twin_map(replace(survey, noise_ujy=noise_ujy), seen, bool(nuisances.far_sidelobes))
-        twins.append((twin, noise_ujy))
-        covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.restored)
-        errors = _systematic_errors(problem, first, i, beams, level)
+        twins.append(Twin(replace(survey, noise_ujy=noise_ujy), seen, bool(nuisances.far_sidelobes)))
+        covariance = simulated_covariance(zone.histogram, median_ujy, survey, twins[-1].points.restored)
+        errors = _systematic_errors(problem, first, i, beams, level) * pixels.sharing
         covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
-        histograms.append(replace(zone.histogram, covariance=covariance))
-    problem = replace(problem.with_histograms(histograms), model=settings.total_model(centre, setup.bins))
+        correction = _uneven(problem, first, i, pixels.fine.spreads[pixels.zones[i]] / level, 0.0)
+        correction += _uneven(problem, first, i, 0.0, nuisances.noise_variation / math.sqrt(3))
+        finished.append(replace(zone, histogram=replace(zone.histogram, covariance=covariance), correction=correction))
+    problem = PofD(settings.total_model(centre, setup.bins), tuple(finished))
     if nuisances.clustering:
-        problem = _with_clustering(problem, setup, pixels, *twins[len(twins) // 2])
+        problem = _with_clustering(problem, setup, pixels, twins[len(twins) // 2])
         first = np.c_[first, 0]
     best = fit_best(problem, [first] if settings.model == "free" else [])
     mend = "mask its artefacts with --mask" if settings.model == "free" else "try --model free"
@@ -176,20 +183,22 @@ def _spectrum(prepared: Prepared, fwhm_px: float) -> tuple[np.ndarray, float]:
     return periodogram(np.where(prepared.inner(prepared.valid), prepared.inner(prepared.peeled), np.nan), fwhm_px)
 
 
-def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Images, noise_ujy: float) -> PofD:
+def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Twin) -> PofD:
     survey, preparer = setup.preparer.survey, setup.preparer
     problem = replace(problem, max_clustering=clustering_in_beam(survey, setup.nuisances.clustering))
     if not pixels.n_spectrum_pixels:
         return problem
-    simulated, n_simulated = _spectrum(preparer.simulated(twin.restored, twin.residual, 1.0), survey.fwhm_px)
-    measured = clustered_variance(
-        pixels.spectrum,
-        simulated,
-        (pixels.n_spectrum_pixels, n_simulated),
-        replace(survey, noise_ujy=noise_ujy),
-        setup.nuisances,
+    points, mixed = (
+        _spectrum(preparer.simulated(images.restored, images.residual, 1.0), survey.fwhm_px)[0]
+        for images in (twin.points, twin.with_extended(_TRIED_EXTENDED, setup.bins.s_hi_ujy))
     )
-    beam_deg2 = survey.beam.area_arcsec2 / 3600**2
+    extended = (mixed - points) / _TRIED_EXTENDED
+    measured = clustered_variance(
+        pixels.spectrum, pixels.n_spectrum_pixels, points, extended, twin.survey, setup.nuisances
+    )
+    fine = pixels.fine
+    gain = math.sqrt(np.average(fine.levels[pixels.zones] ** -2, weights=fine.counts[pixels.zones].sum(axis=1)))
+    beam_deg2 = gain * survey.beam.area_arcsec2 / 3600**2  # the spectrum is of the map over its noise level
     return replace(problem, clustered_power=ClusteredPower(*measured, beam_deg2, LEFT_BY_CLEAN * preparer.peel_ujy))
 
 
@@ -207,20 +216,20 @@ def _zone(setup: Setup, pixels: Pixels, beams: Beams, i: int) -> Zone:
 
     # Whatever else is Gaussian cannot be told from noise, so its uncertainty widens the noise's prior.
     confusion = max((setup.match.rms_ujy / survey.noise_ujy) ** 2 - 1, 0)
-    noise_sd = math.hypot(
+    shared_sd = math.hypot(
         nuisances.noise,
         nuisances.noise_shape * (0.25 + 0.1 * confusion),
         0.4 * nuisances.far_sidelobes * far_fraction(survey, nuisances) * confusion,
         0.08 * nuisances.broad_noise,
         0.25 * nuisances.ripples**2,
-        _ZONE_NOISE_SD * (len(pixels.zones) > 1),
         1e-3,
     )
+    noise_sd = math.hypot(shared_sd * pixels.sharing, _ZONE_NOISE_SD * (len(pixels.zones) > 1))
     response = beams.response(typical_values(nuisances)).scaled(1 / level)
     zone = Zone(
         replace(histogram, covariance=rough),
         response,
-        survey.noise_ujy,
+        survey.noise_ujy * math.sqrt(1 + nuisances.ripples**2 / 3),
         min(noise_sd, _MAX_NOISE_SD),
         median + 0.15 * width,
         0.4 * width,
@@ -236,17 +245,24 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
 
     Adding their outer products to the covariance marginalises them to first order.
     """
+    moved = [_moved(problem, z, i, beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
+    return np.vstack([*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation)])
+
+
+def _uneven(problem: PofD, z: np.ndarray, i: int, sources: float, noise: float) -> np.ndarray:
+    """What zone ``i``'s probabilities gain where the sources' scale or the noise varies by these fractions."""
+    response = problem.zones[i].response
+    ends = [
+        _moved(problem, z, i, response.scaled(1 + sign * sources) if sources else None, 1 + sign * noise)
+        for sign in (-1, 1)
+    ]
+    return np.mean(ends, axis=0)
+
+
+def _moved(problem: PofD, z: np.ndarray, i: int, response: Response | None, noise_factor: float = 1.0) -> np.ndarray:
+    """The change in zone ``i``'s probabilities under another response or noise."""
     moments, (noise, zero, clustering) = problem.grid.moments(problem.curves(z)), problem.nuisances(z, i)
     nominal = problem.deflections[i]
-    zones = [
-        replace(problem.zones[i], response=beams.response(v).scaled(1 / level))
-        for v in one_sigma_values(beams.nuisances)
-    ]
-    moved = [zone.deflection(problem.grid).probabilities(moments, noise, zero, clustering) for zone in zones]
-    spread = 0.75 * beams.nuisances.noise_variation
-    moved.append(
-        np.mean(
-            [nominal.probabilities(moments, noise * (1 + sign * spread), zero, clustering) for sign in (-1, 1)], axis=0
-        )
-    )
-    return np.vstack(moved) - nominal.probabilities(moments, noise, zero, clustering)
+    other = replace(nominal, response=response) if response else nominal
+    moved = other.probabilities(moments, noise * noise_factor, zero, clustering)
+    return (moved - nominal.probabilities(moments, noise, zero, clustering))[0]

@@ -100,8 +100,7 @@ def _try_maps(model: Model, data: MapSource, split: str, n_tiles: tuple[int, ...
     return pack({name: np.array([row[name] for row in rows]) for name in rows[0]})
 
 
-def calibrated(model: Model, data: MapSource, work: Path, margin: float = 1.0) -> Model:
-    """The pooled network's intervals are made ``margin`` times wider than the calibration maps ask."""
+def calibrated(model: Model, data: MapSource, work: Path) -> Model:
     trials = run_trials(model, data, "calibration", work)
     areas = range(len(trials.n_tiles))
     if isinstance(model.network, PaperNetwork):
@@ -113,4 +112,4 @@ def calibrated(model: Model, data: MapSource, work: Path, margin: float = 1.0) -
         )
     pulls = [trials.coverage(replace(model, calibration=None), area).pulls for area in areas]
     widening = Widening.learn(trials.n_tiles, pulls, list((trials.misfit / trials.n_features).T))
-    return replace(model, calibration=replace(widening, factors=margin * widening.factors))
+    return replace(model, calibration=replace(widening, factors=model.margin * widening.factors))

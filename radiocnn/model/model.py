@@ -41,6 +41,7 @@ class Model:
     settings: str = "{}"
     parent: str = ""
     label: str = "unregistered"
+    margin: float = 1.0  # calibration makes the pooled network's intervals this much wider than its own maps ask
 
     @property
     def survey(self) -> Survey:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from bayes.curve import trecs_like
-from radiocnn.simulation.imaging import UNKNOWN_FAR_FRACTION
 from radiocnn.simulation.spectra import refine, stamp_transform
 from radiocnn.simulation.survey import Survey
 
@@ -20,7 +19,6 @@ def flux_moment(frequency_hz: float, pixel_arcsec: float, power: int, limit_ujy:
 
 def expected_power(survey: Survey, shape: tuple[int, int], limit_ujy: float) -> tuple[np.ndarray, np.ndarray]:
     """The spectra of the noise and of the sources, cut at ``limit_ujy``, on the ``rfft2`` grid."""
-    response = np.abs(stamp_transform(survey.dirty_beam, shape)) ** 2
-    response += UNKNOWN_FAR_FRACTION * response if survey.psf is None else refine(survey.psf.far_power, shape)
+    response = np.abs(stamp_transform(survey.dirty_beam, shape)) ** 2 + refine(survey.far_power, shape)
     shot_noise = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, limit_ujy)
     return refine(survey.noise_spectrum, shape) * survey.noise_ujy**2, shot_noise * response

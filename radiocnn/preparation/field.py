@@ -146,7 +146,7 @@ def _require_own_residual(restored: np.ndarray, residual: np.ndarray, name: str,
     """Restored minus residual is a sum of beams: almost never negative. A foreign residual leaves noise in it."""
     both = np.isfinite(restored + residual)
     model, rms = (restored - residual)[both], robust_rms(restored[np.isfinite(restored)])
-    if not both.any() or np.quantile(model, 0.1) < -0.03 * rms or -model.min() > max(model.max(), 5 * rms):
+    if not both.any() or np.quantile(model, 0.25) < -0.015 * rms or -model.min() > max(model.max(), 5 * rms):
         raise Refusal(
             f"{residual_name} is not the residual of {name} (their difference is no CLEAN model, as when only one "
             "of them was convolved); leave out --residual."

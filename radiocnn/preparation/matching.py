@@ -12,12 +12,11 @@ from radiocnn.preparation.levels import Levels, measure_levels
 from radiocnn.preparation.masks import automatic_mask
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN, peel
-from radiocnn.simulation.imaging import UNKNOWN_FAR_FRACTION
 from radiocnn.simulation.interferometer import fit_beam
 from radiocnn.simulation.nuisances import Nuisances, broad_scales
-from radiocnn.simulation.spectra import CELLS, periodogram, smooth, stamp_power, wave_vectors
-from radiocnn.simulation.survey import Clean, Survey, split_psf
-from radiocnn.sky.beam import PSF, Beam
+from radiocnn.simulation.spectra import periodogram, smooth, stamp_power
+from radiocnn.simulation.survey import WHOLE_PSF_BEAMS, Clean, Survey, split_psf
+from radiocnn.sky.beam import PSF
 from radiocnn.sky.radiomap import RadioMap, Window, robust_rms
 
 NOISIEST = 2.0  # parts of a map with more than this times the median noise add little and are left out
@@ -62,7 +61,7 @@ def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Matc
     pixel_arcsec = field.image.pixel_arcsec * step
     survey = Survey.gaussian(field.frequency_hz, pixel_arcsec, beam, 1.0)
     if field.psf is not None:
-        survey = replace(survey, psf=_read_psf(field.psf, beam, pixel_arcsec, field.name))
+        survey = replace(survey, psf=_read_psf(field.psf, field.image, survey))
     levels = measure_levels(field, field.step()).within(1 / (2 * NOISIEST), NOISIEST)
     total = _statistics(field.image, field, levels, survey, step)
     _require_no_diffuse_emission(total, survey, field.name)
@@ -81,8 +80,9 @@ def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Matc
     return Match(survey, nuisances, levels, step, total.rms)
 
 
-def _read_psf(psf: RadioMap, beam: Beam, pixel_arcsec: float, name: str) -> PSF:
-    """The PSF on the survey's pixels, whatever its own."""
+def _read_psf(psf: RadioMap, of: RadioMap, survey: Survey) -> PSF:
+    """The PSF on the survey's pixels, whatever its own. A cut-out is given the far sidelobes that it cannot show."""
+    beam, pixel_arcsec, name = survey.beam, survey.pixel_arcsec, of.name
     zoom = pixel_arcsec / psf.pixel_arcsec
     centre = [n // 2 for n in psf.shape]
     core = np.nan_to_num(psf.read(Window(centre[0] - 64, centre[1] - 64, 129, 129)))
@@ -100,7 +100,10 @@ def _read_psf(psf: RadioMap, beam: Beam, pixel_arcsec: float, name: str) -> PSF:
     lobe = fit_beam(np.nan_to_num(image), pixel_arcsec)
     if lobe.difference(beam) > _MAX_PSF_MISMATCH:
         raise Refusal(f"{psf.name} has a main lobe of {lobe} but {name} has a beam of {beam}; leave out --psf.")
-    return split_psf(image, beam, pixel_arcsec)
+    split = split_psf(image, beam, pixel_arcsec)
+    whole_arcsec = min(2 * WHOLE_PSF_BEAMS * beam.fwhm_arcsec, min(of.shape) * of.pixel_arcsec)
+    unseen = max(1 - (max(psf.shape) * psf.pixel_arcsec / whole_arcsec) ** 2, 0)
+    return replace(split, far_power=split.far_power + unseen * survey.usual_far_power)
 
 
 def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Survey, step: int) -> _Statistics:
@@ -126,15 +129,11 @@ def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Surve
     weights, *columns = (np.array(column) for column in zip(*rows, strict=True))
     spectrum, mean_rms, third_moment = (np.average(column, axis=0, weights=weights) for column in columns)
     return _Statistics(
-        smooth(spectrum, weights.sum(), cycles_per_beam(survey)),
+        smooth(spectrum, weights.sum(), survey.cycles_per_beam),
         float(mean_rms),
         float(third_moment),
         float(weights.sum()),
     )
-
-
-def cycles_per_beam(survey: Survey) -> np.ndarray:
-    return np.sqrt(survey.beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), survey.pixel_arcsec))
 
 
 def _less_sources(total: _Statistics, survey: Survey) -> np.ndarray:
@@ -146,11 +145,9 @@ def _less_sources(total: _Statistics, survey: Survey) -> np.ndarray:
     second, third = (flux_moment(survey.frequency_hz, survey.pixel_arcsec, power, limit_ujy) for power in (2, 3))
     stamp = survey.dirty_beam
     strength = max(total.third_moment, 0) / (third * (stamp**3).sum())
-    response = stamp_power(stamp)
-    response += UNKNOWN_FAR_FRACTION * response if survey.psf is None else survey.psf.far_power
-    sources = strength * second * response
+    sources = strength * second * (stamp_power(stamp) + survey.far_power)
     difference = total.spectrum - sources
-    q = cycles_per_beam(survey)
+    q = survey.cycles_per_beam
     fine = (q > 0.75) & (q < 1.0)
     shape = survey.noise_spectrum
     natural = shape * max(difference[fine].sum(), 0.2 * total.spectrum[fine].sum()) / shape[fine].sum()
@@ -165,7 +162,7 @@ def _require_no_diffuse_emission(total: _Statistics, survey: Survey, name: str) 
 
     Clustering can add to that, but only where the map is deep enough for faint sources to matter.
     """
-    q, spectrum = cycles_per_beam(survey), total.spectrum
+    q, spectrum = survey.cycles_per_beam, total.spectrum
     confusion = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, total.rms) * (survey.dirty_beam**2).sum()
     allowed = _MAX_DIFFUSE * (1 + min(_CLUSTERED * confusion / total.rms**2, 1))
     large, small = spectrum[(q > 0.03) & (q < 0.12)].mean(), spectrum[(q > 0.22) & (q < 0.4)].mean()

@@ -17,7 +17,6 @@ from radiocnn.sky.beam import gaussian_transform
 
 _RIPPLE_BEAMS = 30
 _BAND_LIMIT = 1.7  # cycles per beam, where the beam passes a billionth of the power
-UNKNOWN_FAR_FRACTION = 0.1  # the far sidelobes' share of the power, where there is no PSF to measure it from
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +52,7 @@ class Imager:
         self.psf_k = self.beam_k if survey.psf is None else stamp_transform(survey.psf.core, shape)
         self.noise_power = refine(survey.noise_spectrum, shape)
         self.noise_power /= variance(self.noise_power, shape)
-        self.far_power = None if survey.psf is None else refine(survey.psf.far_power, shape)
+        self.far_power = refine(survey.far_power, shape)
         self.ripple_power = gaussian_transform(self.q2 * _RIPPLE_BEAMS**2)
         self.ripple_power /= variance(self.ripple_power, shape)
 
@@ -73,13 +72,12 @@ class Imager:
         dirty_k = self._sky_transform(sky) * response_k
         power = np.abs(response_k) ** 2 * sky.faint_ujy2_per_px
         power += self.ripple_power * (value["ripples"] * survey.noise_ujy * typical_level) ** 2
-        if self.far_power is not None or value["far_sidelobes"]:
-            far_power = UNKNOWN_FAR_FRACTION * self.beam_k**2 if self.far_power is None else self.far_power
+        if survey.psf is not None or value["far_sidelobes"]:
             shot_noise = float(np.square(uncleaned).sum(dtype=float)) / (shape[0] * shape[1]) + sky.faint_ujy2_per_px
             # CLEAN's components sit on pixel centres, so they miss the finest detail of bright sources, and a PSF image
             # is too small to show all the sidelobes of long baselines. Both raise the power toward high frequencies.
             strength = 1 + value["far_sidelobes"] + value["fine_sidelobes"] * self.q2
-            power += far_power * shot_noise * strength * np.exp(self.bands(values["sidelobe_shape"]))
+            power += self.far_power * shot_noise * strength * np.exp(self.bands(values["sidelobe_shape"]))
         dirty_k += gaussian_field(power, shape, rng, self.q < _BAND_LIMIT)  # the same modes whatever the sky
         zero_ujy = rng.normal() * value["ripples"] * survey.noise_ujy
         if not survey.true_zero_level:  # with no zero spacing, what CLEAN leaves behind has no mean

@@ -64,13 +64,18 @@ class Simulator:
     def generator(self, split: str, k: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(SPLITS.index(split), k)))
 
-    def simulate(self, split: str, k: int, population: CountCurve | None = None) -> SimulatedMap:
-        """Map ``k`` of a split. A ``population`` is drawn on top of the sky and returned apart, down to any flux."""
+    def simulate(
+        self, split: str, k: int, population: CountCurve | None = None, fixed: dict[str, float] | None = None
+    ) -> SimulatedMap:
+        """Map ``k`` of a split. A ``population`` is drawn on top of the sky and returned apart, down to any flux.
+
+        Nuisances in ``fixed`` take those values instead of drawn ones.
+        """
         rng = self.generator(split, k)
         curve = self.sky.draw(rng)
         nuisance_z = rng.standard_normal(len(self.nuisances.names))
         truth = Truth(curve, nuisance_z, math.exp(rng.uniform(*np.log(self.levels))))
-        values = self.nuisances.values(nuisance_z)
+        values = self.nuisances.values(nuisance_z) | {name: np.array([value]) for name, value in (fixed or {}).items()}
         shape = (self.pixels, self.pixels)
         density = density_field(shape, self.survey.pixel_arcsec, float(values["clustering"][0]), rng)
         sources = self._sources(curve, density, rng)

@@ -9,12 +9,14 @@ from scipy import fft
 from scipy.signal.windows import tukey
 
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.simulation.spectra import CELLS, coarsen, wave_vectors
+from radiocnn.simulation.spectra import CELLS, coarsen, gaussian_field, refine, stamp_power, wave_vectors
 from radiocnn.sky.beam import PSF, Beam, gaussian_transform
 
 MIN_PIXELS_PER_BEAM, MAX_PIXELS_PER_BEAM = 2.2, 40
 NoiseColour = Literal["beam", "smoothed", "white"]
 _CORE_BEAMS = 7  # the radius of a PSF's core
+_USUAL_FAR_FRACTION = 0.1  # the far sidelobes' power over the core's, where no PSF shows it
+WHOLE_PSF_BEAMS = 100  # the radius within which a PSF image shows most of the far sidelobes' power
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,22 @@ class Survey:
         return self.beam.stamp(self.pixel_arcsec, core_half_width(self.beam, self.pixel_arcsec))
 
     @property
+    def cycles_per_beam(self) -> np.ndarray:
+        """The frequency of each cell of a coarse spectrum."""
+        return np.sqrt(self.beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), self.pixel_arcsec))
+
+    @property
+    def usual_far_power(self) -> np.ndarray:
+        """A guess at the far sidelobes' spectrum. They come from gaps in the uv plane, which grow outward."""
+        core = stamp_power(self.dirty_beam)
+        shape = core * self.cycles_per_beam**2
+        return _USUAL_FAR_FRACTION * shape * core.mean() / shape.mean()
+
+    @property
+    def far_power(self) -> np.ndarray:
+        return self.usual_far_power if self.psf is None else self.psf.far_power
+
+    @property
     def main_lobe(self) -> np.ndarray:
         """The restoring beam out to two FWHM, with which bright peaks are peeled."""
         return self.beam.stamp(self.pixel_arcsec, math.ceil(2 * self.beam.bmaj_arcsec / self.pixel_arcsec))
@@ -138,3 +156,15 @@ def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     # The power that the core lacks. Near sidelobes interfere with the core, so it is not just their own.
     far_power = np.maximum(coarsen(np.abs(core_k + far) ** 2 - np.abs(core_k) ** 2), 0.1 * coarsen(np.abs(far) ** 2))
     return PSF(core.astype(np.float32), far_power)
+
+
+def whole_psf(survey: Survey, most_pixels: int) -> np.ndarray:
+    """A PSF image as an imager would write it: the core, amid random far sidelobes of the right spectrum."""
+    assert survey.psf is not None
+    core = survey.psf.core
+    side = max(min(2 * math.ceil(WHOLE_PSF_BEAMS * survey.fwhm_px), most_pixels), 2 * len(core))
+    shape, start = (side, side), side // 2 - len(core) // 2
+    power = refine(survey.psf.far_power, shape) / (side**2 - len(core) ** 2)
+    image = fft.irfft2(gaussian_field(power, shape, np.random.default_rng(0)), shape)
+    image[start : start + len(core), start : start + len(core)] = core
+    return image

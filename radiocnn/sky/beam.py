@@ -78,8 +78,3 @@ class PSF:
 
     core: np.ndarray  # (2h + 1, 2h + 1), peak 1 at the centre
     far_power: np.ndarray  # what the rest adds to |transform|^2, as a coarse spectrum
-
-    @property
-    def far_fraction(self) -> float:
-        """The far sidelobes' power over the core's."""
-        return float(self.far_power.mean() / (self.core**2).sum())

@@ -84,7 +84,7 @@ def measure(
         log_data(run, recipe, network=network, quick=quick, seed=delivery.seed)
         model, history = train_head(recipe, network, quick, delivery.seed, work)
         run.log_curves(history)
-        model = calibrated(model, recipe, work, _QUICK_MARGIN if quick else 1.0).named(name)
+        model = calibrated(replace(model, margin=_QUICK_MARGIN if quick else 1.0), recipe, work).named(name)
         observed = observe(model, replace(field, psf=None, noise_map=None))  # exactly as infer would read it
         counts = predict(model, observed, delivery.rng).noting(inputs=field.inputs)
         assessment = None if quick else assess_and_register(model, recipe, run, work, name, alias)

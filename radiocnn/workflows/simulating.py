@@ -18,6 +18,7 @@ from radiocnn.runtime.progress import tracked
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.simulator import SPLITS
 from radiocnn.simulation.skies import Sources, draw_fluxes, scatter
+from radiocnn.simulation.survey import whole_psf
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.mapfile import write_map
@@ -74,7 +75,7 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
     return MockField(
         restored,
         as_map(made.images.residual, "residual"),
-        as_map(survey.psf.core, "psf") if survey.psf else None,
+        as_map(whole_psf(survey, simulator.pixels), "psf") if survey.psf else None,
         as_map(simulator.noise_map(split, k, made), "noise_map"),
         as_map(made.level * survey.noise_ujy, "rms_map") if isinstance(made.level, np.ndarray) else None,
         simulator.bins,
