@@ -21,7 +21,8 @@ _NOISE_REACH = 3.5  # standard deviations of ln(noise) that the frequency grid a
 class Zone:
     """A histogram, the beam that made it, and normal priors on its ln(noise) and zero level.
 
-    ``centre_ujy`` is about the map's rms: see ``Deflection``. ``correction`` is added to each bin's probability.
+    ``centre_ujy`` is about the map's rms: see ``Deflection``. ``correction`` is added to each bin's probability, and
+    ``per_extended`` is that probability's slope against the fraction of extended sources.
     """
 
     histogram: Histogram
@@ -32,6 +33,7 @@ class Zone:
     zero_sd_ujy: float
     centre_ujy: float
     correction: np.ndarray | float = 0.0
+    per_extended: np.ndarray | float = 0.0
 
     @property
     def lowest_noise_ujy(self) -> float:
@@ -42,29 +44,32 @@ class Zone:
         return Deflection(self.response, grid, Inversion.onto(edges_ujy, self.lowest_noise_ujy), self.centre_ujy)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClusteredPower:
-    """A measurement, from outside the histogram, of the clustering times the square of the sky's mean brightness.
+    """Measurements, with unit errors and from outside the histogram, of two things that raise the large-scale power.
 
-    That mean is per beam of ``beam_deg2``, with each source's flux cut at ``limit_ujy``.
+    ``values`` is ``slopes`` (n, 2) times the clustered variance and the fraction of extended sources. That variance
+    is the clustering times the square of the sky's mean per ``beam_deg2``, with each flux cut at ``limit_ujy``.
     """
 
-    variance_ujy2: float
-    error_ujy2: float
+    values: np.ndarray
+    slopes: np.ndarray
     beam_deg2: float
     limit_ujy: float
 
 
 @dataclass(frozen=True, eq=False)
 class PofD:
-    """The parameters are the model's, each zone's noise and zero level, and the clustering if it may exceed zero.
+    """The parameters are the model's, each zone's noise and zero level, and those of two more that may exceed zero.
 
-    The prior on clustering, a power, is uniform in its amplitude.
+    The prior on clustering, a power, is uniform in its amplitude. That on the fraction of extended sources is
+    uniform, and the zones' responses are those of its middle.
     """
 
     model: CountModel
     zones: tuple[Zone, ...]
     max_clustering: float = 0.0
+    max_extended: float = 0.0
     clustered_power: ClusteredPower | None = None
 
     @cached_property
@@ -79,7 +84,8 @@ class PofD:
     def names(self) -> tuple[str, ...]:
         labels = [f"_{i + 1}" for i in range(len(self.zones))] if len(self.zones) > 1 else [""]
         own = [f"{name}{label}_ujy" for label in labels for name in ("noise", "zero")]
-        return (*self.model.names, *own, *(["clustering"] if self.max_clustering else []))
+        own += ["extended_fraction"] * bool(self.max_extended) + ["clustering"] * bool(self.max_clustering)
+        return (*self.model.names, *own)
 
     @cached_property
     def _n_counts(self) -> int:
@@ -104,9 +110,12 @@ class PofD:
         )
         return noise, zero, self.max_clustering * ndtr(z[:, -1]) ** 2 if self.max_clustering else unclustered
 
+    def _extended(self, z: np.ndarray) -> np.ndarray:
+        return self.max_extended * ndtr(z[:, -1 - bool(self.max_clustering)])
+
     def parameters(self, z: np.ndarray) -> np.ndarray:
         own = [column for i in range(len(self.zones)) for column in self.nuisances(z, i)[:2]]
-        own += [self.nuisances(z, 0)[2]] if self.max_clustering else []
+        own += [self._extended(z)] * bool(self.max_extended) + [self.nuisances(z, 0)[2]] * bool(self.max_clustering)
         return np.column_stack([self.model.parameters(z[:, : self._n_counts]), *own])
 
     def probabilities(self, z: np.ndarray) -> list[np.ndarray]:
@@ -120,25 +129,29 @@ class PofD:
         )
 
     def _predict(self, z: np.ndarray) -> tuple[list[np.ndarray], np.ndarray | None]:
-        """Each zone's probabilities, and the residual of the clustered power."""
+        """Each zone's probabilities, and the residuals of the clustered power."""
         moments = self.grid.moments(self.curves(z))
+        extended = self._extended(z)[:, None] if self.max_extended else 0.0
         probabilities = []
-        for i, deflection in enumerate(self.deflections):
+        for i, (zone, deflection) in enumerate(zip(self.zones, self.deflections, strict=True)):
             noise, zero, clustering = self.nuisances(z, i)
-            probabilities.append(deflection.probabilities(moments, noise, zero, clustering) + self.zones[i].correction)
+            probabilities.append(deflection.probabilities(moments, noise, zero, clustering) + zone.correction)
+            if self.max_extended:
+                probabilities[i] += (extended - self.max_extended / 2) * zone.per_extended
         if (power := self.clustered_power) is None:
             return probabilities, None
-        return probabilities, (clustering * (moments @ self._brightness) ** 2 - power.variance_ujy2) / power.error_ujy2
+        variance_ujy2 = (clustering * (moments @ self._brightness) ** 2)[:, None]
+        return probabilities, variance_ujy2 * power.slopes[:, 0] + extended * power.slopes[:, 1] - power.values
 
     def log_likelihood(self, z: np.ndarray) -> np.ndarray:
-        probabilities, residual = self._predict(z)
+        probabilities, residuals = self._predict(z)
         first, *others = (zone.histogram.log_likelihood(p) for zone, p in zip(self.zones, probabilities, strict=True))
-        return sum(others, first if residual is None else first - 0.5 * residual**2)
+        return sum(others, first if residuals is None else first - 0.5 * np.vecdot(residuals, residuals))
 
     def residuals(self, z: np.ndarray) -> np.ndarray:
-        probabilities, residual = self._predict(z)
+        probabilities, residuals = self._predict(z)
         parts = [zone.histogram.residuals(p) for zone, p in zip(self.zones, probabilities, strict=True)]
-        return np.column_stack(parts if residual is None else [*parts, residual])
+        return np.hstack(parts if residuals is None else [*parts, residuals])
 
 
 @numba.njit(cache=True)

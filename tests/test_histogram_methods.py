@@ -86,16 +86,18 @@ def test_the_clustered_variance_of_a_beam_is_that_of_its_spectrum():
 def test_extended_sources_are_not_taken_for_clustering():
     def measured(truth, allowed):
         simulator = replace(radiocnn.load_recipe(RECIPE).simulator, pixels=1400)
-        image = simulator.simulate("test", 0, fixed=truth).images.restored
-        field = Field(radiocnn.RadioMap.from_array(image, 4, simulator.survey.beam, 940e6))
-        settings = FitSettings(noise="23uJy", nuisances=radiocnn.Nuisances(0.05, clustering=3e-3, **allowed))
+        made = simulator.simulate("test", 0, fixed=truth)
+        image = radiocnn.RadioMap.from_array(made.images.restored, 4, simulator.survey.beam, 940e6)
+        field = Field(image, noise_map=image.with_pixels(simulator.noise_map("test", 0, made)))
+        settings = FitSettings(nuisances=radiocnn.Nuisances(0.05, clustering=3e-3, **allowed))
         setup = Setup.of(field, None, settings)
-        power = fit_total(setup, Pixels.gather(setup), settings).problem.clustered_power
-        return power.variance_ujy2 / power.error_ujy2
+        fit = fit_total(setup, Pixels.gather(setup), settings)
+        found = dict(zip(fit.problem.names, fit.problem.parameters(fit.best.z[None])[0], strict=True))
+        return found["clustering"] / fit.problem.max_clustering, found.get("extended_fraction")
 
-    extended = {"extended_fraction": 0.25}
-    assert abs(measured(extended, {"extended_fraction": 0.5})) < 1.5
-    assert measured(extended, {}) > 3
+    clustering, extended = measured({"extended_fraction": 0.15}, {"extended_fraction": 0.6})
+    assert extended == pytest.approx(0.15, abs=0.04)
+    assert clustering < 0.5 * measured({"extended_fraction": 0.15}, {})[0]
 
 
 def test_a_map_without_sources_gives_upper_limits(mock):

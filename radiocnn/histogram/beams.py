@@ -34,9 +34,7 @@ def one_sigma_values(nuisances: Nuisances) -> list[Values]:
     """The typical values with each nuisance of the beam moved by one standard deviation in turn."""
     moves = [("psf_shape", nuisances.psf_shape * row) for row in np.eye(N_PSF_MODES)]
     moves += [("beam_width", np.array([nuisances.beam_width])), ("clean_depth", np.array([nuisances.clean_depth]))]
-    moves += [
-        (name, np.array([0.8 * getattr(nuisances, name)])) for name in ("source_size_arcsec", "extended_fraction")
-    ]
+    moves += [("source_size_arcsec", np.array([0.8 * nuisances.source_size_arcsec]))]
     return [typical_values(nuisances) | {name: value} for name, value in moves if value.any()]
 
 

@@ -20,10 +20,10 @@ _BAND_FLOOR = 0.01
 _LARGE_SCALE_FLOOR, _LARGE_SCALE_FLOOR_UNKNOWN_PSF = 0.02, 0.04
 
 
-def clustered_variance(
+def clustered_power(
     observed: np.ndarray, n_pixels: float, twin: np.ndarray, extended: np.ndarray, survey: Survey, nuisances: Nuisances
-) -> tuple[float, float]:
-    """The variance that clustering adds to a pixel, in (uJy/beam)^2, and its error, from coarse spectra.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values and slopes of a ``ClusteredPower``, from coarse spectra.
 
     The ``observed`` one rests on ``n_pixels``. ``extended`` is what the ``twin``'s would gain if every bright source
     were extended, which looks much like clustering.
@@ -50,7 +50,6 @@ def clustered_variance(
         0.6 * nuisances.far_sidelobes * sidelobes,
         0.4 * nuisances.fine_sidelobes * q**2 * sidelobes,
         7.1 * (2 * nuisances.beam_width * q**2 + 0.3 * size_px2 * (kx**2 + ky**2)) * sources,
-        nuisances.extended_fraction / math.sqrt(12) * extended,
         *band_modes(q, N_NOISE_MODES) * np.hypot(nuisances.noise_shape * noise, nuisances.sidelobe_shape * sidelobes),
         *band_modes(q, N_PSF_MODES) * 2 * nuisances.psf_shape * sources,
     ]
@@ -68,10 +67,9 @@ def clustered_variance(
         + relative(floor * (0.1 / (q + 1e-9)) ** 2 * twin) ** 2
     )
     covariance = np.diag(scatter) + sum(np.outer(relative(unknown), relative(unknown)) for unknown in unknowns)
-    weights = np.linalg.solve(covariance, relative(signal))
-    precision = float(weights @ relative(signal))
-    excess = relative(observed - nuisances.extended_fraction / 2 * extended) - 1
-    return float(weights @ excess) / precision, precision**-0.5
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+    span, slopes = np.linalg.qr(whitening @ np.column_stack([relative(signal), relative(extended)]))
+    return whitening @ (relative(observed) - 1) @ span, slopes
 
 
 def _smoothed(twin: np.ndarray, noise: np.ndarray, response: np.ndarray, q: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from bayes.total import ClusteredPower, PofD, Zone
 from radiocnn.calibration.widening import stretched
 from radiocnn.histogram.beams import Beams, clustering_in_beam, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import FineHistograms, centre_and_width, coarse_histogram
-from radiocnn.histogram.clustering import clustered_variance
+from radiocnn.histogram.clustering import clustered_power
 from radiocnn.histogram.covariance import Twin, simulated_covariance
 from radiocnn.histogram.fitting import counts_of, fit_best, require_described, run_sampler, without_covariance
 from radiocnn.histogram.settings import FitSettings
@@ -38,7 +38,7 @@ _MAX_ZONES = 3
 _SPECTRUM_PIXELS = 2e6
 _FEWEST_BEAMS, _SMALLEST_FRACTION = 4, 4e-4  # in a bin; rarer bins would be empty in the covariance's simulation
 _NUMERICAL_FLOOR = 3e-4  # fractional error allowed in each bin's probability
-_MODEL_ERROR = 1.15  # the rms error over the posterior's width, on skies with every nuisance and on WSClean's fields
+_MODEL_ERROR = 1.25  # the rms error over the posterior's width, on skies with every nuisance and on WSClean's fields
 _TRIED_EXTENDED = 0.3  # enough sources for their effect on the spectrum to stand out of its scatter
 _MAX_NOISE_SD = 0.35
 _ZONE_NOISE_SD = 0.04  # the error of a zone's level
@@ -168,11 +168,14 @@ def fit_total(setup: Setup, pixels: Pixels, settings: FitSettings) -> TotalFit:
         covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
         correction = _uneven(problem, first, i, pixels.fine.spreads[pixels.zones[i]] / level, 0.0)
         correction += _uneven(problem, first, i, 0.0, nuisances.noise_variation / math.sqrt(3))
-        finished.append(replace(zone, histogram=replace(zone.histogram, covariance=covariance), correction=correction))
-    problem = PofD(settings.total_model(centre, setup.bins), tuple(finished))
+        histogram = replace(zone.histogram, covariance=covariance)
+        finished.append(
+            replace(zone, histogram=histogram, correction=correction, per_extended=_per_extended(problem, first, i))
+        )
+    problem = PofD(settings.total_model(centre, setup.bins), tuple(finished), max_extended=nuisances.extended_fraction)
     if nuisances.clustering:
         problem = _with_clustering(problem, setup, pixels, twins[len(twins) // 2])
-        first = np.c_[first, 0]
+    first = np.pad(first, [(0, 0), (0, bool(problem.max_clustering) + bool(problem.max_extended))])
     best = fit_best(problem, [first] if settings.model == "free" else [])
     mend = "mask its artefacts with --mask" if settings.model == "free" else "try --model free"
     require_described(best, f"the pixel histogram of {setup.field.name}", f"{mend}, or loosen the prior with --widen")
@@ -193,7 +196,7 @@ def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Twin) ->
         for images in (twin.points, twin.with_extended(_TRIED_EXTENDED, setup.bins.s_hi_ujy))
     )
     extended = (mixed - points) / _TRIED_EXTENDED
-    measured = clustered_variance(
+    measured = clustered_power(
         pixels.spectrum, pixels.n_spectrum_pixels, points, extended, twin.survey, setup.nuisances
     )
     fine = pixels.fine
@@ -247,6 +250,13 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
     """
     moved = [_moved(problem, z, i, beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
     return np.vstack([*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation)])
+
+
+def _per_extended(problem: PofD, z: np.ndarray, i: int) -> np.ndarray | float:
+    response = problem.zones[i].response
+    if response.extended is None:
+        return 0.0
+    return _moved(problem, z, i, replace(response, extended=None)) / -response.extended.fraction
 
 
 def _uneven(problem: PofD, z: np.ndarray, i: int, sources: float, noise: float) -> np.ndarray:
