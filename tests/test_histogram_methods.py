@@ -14,6 +14,7 @@ from bayes.prior import SMOOTH, CountPrior
 from radiocnn import Catalogue, Refusal
 from radiocnn.histogram.beams import Beams, clustering_in_beam, typical_values
 from radiocnn.histogram.covariance import Twin, simulated_covariance
+from radiocnn.histogram.positions import Positions
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.total import Pixels, Setup, fit_total
 from radiocnn.preparation.field import Field
@@ -194,3 +195,11 @@ assert not {"tensorflow", "keras", "mlflow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert "Ordinary stacking would" in (tmp_path / "b" / "report.html").read_text("utf-8")
+
+
+def test_leaving_out_bright_pixels_digs_no_hole_in_the_stacked_image(mock):
+    x, y = np.random.default_rng(0).uniform(0, 767, (2, 100_000))
+    setup = Setup.of(Field(mock.restored), None, FitSettings())
+    positions = Positions(Catalogue.from_pixels(x, y, mock.restored.wcs), setup, np.random.default_rng(1))
+    Pixels.gather(setup, positions.add)
+    assert np.abs(positions.image_sums.sum(axis=0) / positions.image_counts.sum()).max() < 0.6  # 4 standard errors

@@ -63,15 +63,17 @@ class Positions:
         null_y, null_x = usable(self._random)
         self._null.append((peeled[null_y, null_x] - mean) * level[null_y, null_x])
 
-        side = self.image_sums.shape[1]
-        faint = np.flatnonzero(peeled[y, x] < 0.8 * LEFT_BY_CLEAN * self._setup.preparer.peel_ujy)[
-            :: self._cutout_stride
-        ]
-        cutouts = np.lib.stride_tricks.sliding_window_view(
-            np.where(prepared.blank, 0, prepared.peeled - np.float32(mean)), (side, side)
-        )
-        faint = faint[np.argsort(y[faint], kind="stable")]  # groups are strips, so that their errors are independent
-        for group, chosen in enumerate(np.array_split(faint, N_GROUPS)):
+        # Bright pixels are left out, as too noisy. That also drops faint sources with a chance neighbour, which would
+        # dig a hole, so the random positions that have such a neighbour stand in for them.
+        limit_ujy = 0.8 * LEFT_BY_CLEAN * self._setup.preparer.peel_ujy
+        faint, unlucky = peeled[y, x] < limit_ujy, peeled[null_y, null_x] >= limit_ujy
+        chosen = np.hstack([[y[faint], x[faint]], [null_y[unlucky], null_x[unlucky]]])[:, :: self._cutout_stride]
+        self._add_cutouts(np.where(prepared.blank, 0, prepared.peeled - np.float32(mean)), *chosen)
+
+    def _add_cutouts(self, image: np.ndarray, y: np.ndarray, x: np.ndarray) -> None:
+        cutouts = np.lib.stride_tricks.sliding_window_view(image, self.image_sums.shape[1:])
+        strips = np.array_split(np.argsort(y, kind="stable"), N_GROUPS)  # so that the groups' errors are independent
+        for group, chosen in enumerate(strips):
             self.image_sums[group] += cutouts[y[chosen], x[chosen]].sum(axis=0)
             self.image_counts[group] += len(chosen)
 

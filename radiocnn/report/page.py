@@ -39,8 +39,22 @@ class Section:
 def panels(
     n_rows: int = 1, n_columns: int = 1, height: float = 4.2, width: float = 9.0, **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure and its axes, flattened. It needs no display and touches no global state."""
-    figure = Figure((width, height), layout="constrained")
+    """A figure and its axes, flattened. It needs no display and touches no global state.
+
+    Margins are fixed, in inches, because Matplotlib's automatic layout takes as long as the drawing.
+    """
+    figure = Figure((width, height))
+    left, right, bottom, top = 0.95, 0.3, 0.7, 0.35
+    across = 0.25 if options.get("sharey") else 0.5 if n_columns > 2 else 1.1
+    down = 0.1 if options.get("sharex") else 0.6 if n_columns > 2 else 0.9
+    figure.subplots_adjust(
+        left / width,
+        bottom / height,
+        1 - right / width,
+        1 - top / height,
+        across * n_columns / (width - left - right - across * (n_columns - 1)),
+        down * n_rows / (height - bottom - top - down * (n_rows - 1)),
+    )
     return figure, figure.subplots(n_rows, n_columns, squeeze=False, **options).ravel()
 
 

@@ -29,8 +29,8 @@ def data_section(model: Model, example: LabelledMap, test_truth: np.ndarray) -> 
     labels.set(title="one map's tiles and their mean", xlabel=FLUX_LABEL, ylabel="sources in a tile")
     restored.imshow(np.sqrt(example.restored[:TILE, :TILE].clip(0)), origin="lower", cmap="magma")
     restored.set(title="a restored tile, stretched", xticks=[], yticks=[])
-    figure.colorbar(residual.imshow(example.residual[:TILE, :TILE], origin="lower", cmap="magma"), label="µJy/beam")
-    residual.set(title="its residual", xticks=[], yticks=[])
+    figure.colorbar(residual.imshow(example.residual[:TILE, :TILE], origin="lower", cmap="magma"))
+    residual.set(title="its residual, in µJy/beam", xticks=[], yticks=[])
     return Section("The simulations", "The CNN paper's figures 2 and 4, 5, and 3.", figure)
 
 

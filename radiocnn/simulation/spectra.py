@@ -63,15 +63,24 @@ def periodogram(image: np.ndarray, fwhm_px: float) -> tuple[np.ndarray, float]:
     Edges and blanks are tapered, or power would leak from low frequencies to where the beam leaves none.
     """
     valid = np.isfinite(image)
-    taper = np.outer(*(tukey(n, min(1.0, 24 * fwhm_px / n)) for n in image.shape))
+    taper = np.outer(*(tukey(n, min(1.0, 24 * fwhm_px / n)).astype(np.float32) for n in image.shape))
     if not valid.all():
-        taper *= np.sin(np.pi / 2 * np.clip(ndimage.distance_transform_edt(valid) / (3 * fwhm_px), 0, 1)) ** 2
-    weight = float((taper**2).sum())
+        taper *= _away_from_blanks(valid, 3 * fwhm_px)
+    weight = float((taper**2).sum(dtype=float))
     if weight == 0:
         return np.zeros((CELLS, CELLS)), 0.0
-    filled = np.where(valid, image, 0)
-    tapered = taper * (filled - (taper * filled).sum() / taper.sum())
-    return coarsen(np.abs(fft.fft2(tapered)) ** 2 / weight), weight
+    filled = np.where(valid, image, 0).astype(np.float32)
+    transform = fft.fft2(taper * (filled - np.float32((taper * filled).sum(dtype=float) / taper.sum(dtype=float))))
+    return coarsen(transform.real**2 + transform.imag**2) / weight, weight
+
+
+def _away_from_blanks(valid: np.ndarray, reach_px: float) -> np.ndarray:
+    """Zero on blanks, rising smoothly to one at about ``reach_px`` from them."""
+    side = 2 * max(round(reach_px / 4), 1) + 1
+    taper = ndimage.minimum_filter(valid, 2 * side - 1).astype(np.float32)
+    for _ in range(2):
+        taper = ndimage.uniform_filter(taper, side)
+    return taper * valid
 
 
 def smooth(spectrum: np.ndarray, n_pixels: float, radius: np.ndarray) -> np.ndarray:
