@@ -16,7 +16,8 @@ from radiocnn.histogram.beams import Beams, clustering_in_beam, typical_values
 from radiocnn.histogram.covariance import Twin, simulated_covariance
 from radiocnn.histogram.positions import Positions
 from radiocnn.histogram.settings import FitSettings
-from radiocnn.histogram.total import Pixels, Setup, fit_total
+from radiocnn.histogram.setup import Pixels, Setup
+from radiocnn.histogram.total import fit_total
 from radiocnn.preparation.field import Field
 from radiocnn.simulation.skies import Family, clustering_power
 from radiocnn.simulation.spectra import stamp_transform, variance, wave_vectors

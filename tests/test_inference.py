@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import radiocnn
 from radiocnn import RadioMap, Refusal
+from radiocnn.model.evaluation import calibrated
 from radiocnn.simulation.skies import Family
 
 
@@ -164,6 +165,12 @@ def test_the_demo_recovers_its_truth(tmp_path):
     assert {"restored.fits", "residual.fits", "counts.ecsv", "report.html"} <= {
         path.name for path in (tmp_path / "demo").iterdir()
     }
+
+
+def test_a_models_margin_outlasts_storage_and_calibration(tiny_model, tmp_path):
+    radiocnn.export_model(replace(tiny_model, margin=1.3), tmp_path / "quick")
+    again = calibrated(radiocnn.load_model(tmp_path / "quick"), tiny_model.recipe, tmp_path / "work")
+    np.testing.assert_allclose(again.calibration.factors, 1.3 * tiny_model.calibration.factors, rtol=1e-4)
 
 
 def test_calibrating_again_makes_a_new_version_and_a_report(tiny_model, tmp_path):

@@ -19,8 +19,9 @@ from radiocnn.histogram.binning import centre_and_width, coarse_histogram
 from radiocnn.histogram.fitting import counts_of, fit_best, require_described, run_sampler, without_covariance
 from radiocnn.histogram.positions import MIN_SOURCES, Positions
 from radiocnn.histogram.settings import FitSettings, require_choice
+from radiocnn.histogram.setup import Pixels, Setup
 from radiocnn.histogram.stacked_image import StackedImage, fit_stacked_image
-from radiocnn.histogram.total import Pixels, Setup, TotalFit, fit_total
+from radiocnn.histogram.total import TotalFit, fit_total
 from radiocnn.preparation.field import Field
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from radiocnn.histogram.total import Setup
+from radiocnn.histogram.setup import Setup
 from radiocnn.preparation.prepare import Prepared
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN

@@ -1,0 +1,113 @@
+"""One noise zone of a P(D) fit: its histogram, its priors and its errors."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bayes.curve import CountCurve
+from bayes.deflection import MAX_FREQUENCIES
+from bayes.histogram import multinomial_covariance
+from bayes.response import Response
+from bayes.total import PofD, Zone
+from radiocnn.histogram.beams import Beams, far_fraction, one_sigma_values, typical_values
+from radiocnn.histogram.binning import centre_and_width, coarse_histogram
+from radiocnn.histogram.covariance import Twin, simulated_covariance
+from radiocnn.histogram.setup import Pixels, Setup
+from radiocnn.runtime.refusal import Refusal
+
+_FEWEST_BEAMS, _SMALLEST_FRACTION = 4, 4e-4  # in a bin; rarer bins would be empty in the covariance's simulation
+_NUMERICAL_FLOOR = 3e-4  # fractional error allowed in each bin's probability
+_MAX_NOISE_SD = 0.35
+_ZONE_NOISE_SD = 0.04  # the error of a zone's level
+
+
+def rough_zone(setup: Setup, pixels: Pixels, beams: Beams, i: int) -> Zone:
+    """Zone ``i`` of the map, with a covariance that serves for a first fit."""
+    survey, nuisances, fine = setup.preparer.survey, setup.nuisances, pixels.fine
+    counts, level = fine.counts[i], fine.levels[i]
+    median, width = centre_and_width(fine.edges_ujy, counts)
+    beam_px = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
+    fewest = max(_FEWEST_BEAMS * beam_px, _SMALLEST_FRACTION * counts.sum())
+    top_ujy = median + max(3 * setup.bins.s_hi_ujy / level, 5 * width)
+    histogram = coarse_histogram(fine.edges_ujy, counts, top_ujy, fewest, median - 7 * width)
+    rough = multinomial_covariance(histogram.fractions, histogram.total / beam_px) + np.diag(
+        (0.003 * histogram.fractions) ** 2
+    )
+
+    # Whatever else is Gaussian cannot be told from noise, so its uncertainty widens the noise's prior.
+    confusion = max((setup.match.rms_ujy / survey.noise_ujy) ** 2 - 1, 0)
+    shared_sd = math.hypot(
+        nuisances.noise,
+        nuisances.noise_shape * (0.25 + 0.1 * confusion),
+        0.4 * nuisances.far_sidelobes * far_fraction(survey, nuisances) * confusion,
+        0.08 * nuisances.broad_noise,
+        0.25 * nuisances.ripples**2,
+        1e-3,
+    )
+    noise_sd = math.hypot(shared_sd * pixels.sharing, _ZONE_NOISE_SD * (len(pixels.zones) > 1))
+    response = beams.response(typical_values(nuisances)).scaled(1 / level)
+    zone = Zone(
+        replace(histogram, covariance=rough),
+        response,
+        survey.noise_ujy * math.sqrt(1 + nuisances.ripples**2 / 3),
+        min(noise_sd, _MAX_NOISE_SD),
+        median + 0.15 * width,
+        0.4 * width,
+        width,
+    )
+    if np.ptp(histogram.edges_ujy) > MAX_FREQUENCIES / 2 * zone.lowest_noise_ujy:
+        raise Refusal(f"{setup.field.name} has too little noise for this flux range; lower the top of --flux-range.")
+    return zone
+
+
+def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np.ndarray, i: int) -> tuple[Zone, Twin]:
+    """Zone ``i`` of a ``first`` fit at ``z``, with its real covariance and corrections; and the twin that gave them."""
+    survey, nuisances, fine, zone = setup.preparer.survey, setup.nuisances, pixels.fine, first.zones[i]
+    level, spread, counts = (values[pixels.zones[i]] for values in (fine.levels, fine.spreads, fine.counts))
+    curve, noise_ujy = first.curves(z)[0], float(first.nuisances(z, i)[0][0])
+    seen = CountCurve(curve.ln_s - math.log(level), curve.ln_n)
+    twin = Twin(replace(survey, noise_ujy=noise_ujy), seen, bool(nuisances.far_sidelobes))
+    median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
+    covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.points.restored)
+    errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
+    covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
+    correction = _uneven(first, z, i, spread / level, 0.0)
+    correction += _uneven(first, z, i, 0.0, nuisances.noise_variation / math.sqrt(3))
+    histogram = replace(zone.histogram, covariance=covariance)
+    return replace(zone, histogram=histogram, correction=correction, per_extended=_per_extended(first, z, i)), twin
+
+
+def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level: float) -> np.ndarray:
+    """How zone ``i``'s probabilities move under one sigma of each nuisance that the sampler does not carry.
+
+    Adding their outer products to the covariance marginalises them to first order.
+    """
+    moved = [_moved(problem, z, i, beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
+    return np.vstack([*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation)])
+
+
+def _per_extended(problem: PofD, z: np.ndarray, i: int) -> np.ndarray | float:
+    response = problem.zones[i].response
+    if response.extended is None:
+        return 0.0
+    return _moved(problem, z, i, replace(response, extended=None)) / -response.extended.fraction
+
+
+def _uneven(problem: PofD, z: np.ndarray, i: int, sources: float, noise: float) -> np.ndarray:
+    """What zone ``i``'s probabilities gain where the sources' scale or the noise varies by these fractions."""
+    response = problem.zones[i].response
+    ends = [
+        _moved(problem, z, i, response.scaled(1 + sign * sources) if sources else None, 1 + sign * noise)
+        for sign in (-1, 1)
+    ]
+    return np.mean(ends, axis=0)
+
+
+def _moved(problem: PofD, z: np.ndarray, i: int, response: Response | None, noise_factor: float = 1.0) -> np.ndarray:
+    """The change in zone ``i``'s probabilities under another response or noise."""
+    moments, (noise, zero, clustering) = problem.grid.moments(problem.curves(z)), problem.nuisances(z, i)
+    nominal = problem.deflections[i]
+    other = replace(nominal, response=response) if response else nominal
+    moved = other.probabilities(moments, noise * noise_factor, zero, clustering)
+    return (moved - nominal.probabilities(moments, noise, zero, clustering))[0]
