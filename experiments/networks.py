@@ -1,6 +1,5 @@
 """The paper's network, the pooled network and P(D) on the same unseen maps: accuracy, coverage and cost."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -62,9 +61,7 @@ def compare(given, name, labels):
         rows.append([label, len(answers), n_refused, geometric_mean(errors[label]), *held, median_seconds(answers)])
     limit = {}
     if name == "free" and "pooled" in methods:
-        limit = {
-            "Fisher limit": radiocnn.forecast(replace(trained(given, "free-pooled"), calibration=None), 25).ln_sigma
-        }
+        limit = {"Fisher limit": radiocnn.forecast(trained(given, "free-pooled"), 25).meta["fisher_ln_sigma"]}
     plot(errors, limit, given.out / f"{name}.png")
     errors |= limit | TARGETS[name]
     print_bins(errors)
@@ -76,14 +73,16 @@ def compare(given, name, labels):
 
 
 def plot(errors, limit, path):
-    figure = Figure(figsize=(6, 4), layout="constrained")
+    figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
     for label, row in errors.items():
         axes.loglog(FLUX_UJY, row, "o-", label=label, markersize=4)
     for row in limit.values():
-        axes.loglog(FLUX_UJY, row, "k:", label="Fisher limit of the pooled features")
+        axes.loglog(FLUX_UJY, row, "k:", label="Fisher limit of the\npooled features")
     axes.set(xlabel="flux density, uJy", ylabel="rms of ln(estimate / truth)")
-    axes.legend()
+    axes.set_xticks(FLUX_UJY, [f"{flux:.2g}" for flux in FLUX_UJY])
+    axes.set_xticks([], minor=True)
+    figure.legend(loc="outside right center")
     figure.savefig(path, dpi=110)
 
 

@@ -125,6 +125,7 @@ def test_a_forecast_gives_the_errors_that_a_map_reaches(tiny_model):
     real = radiocnn.infer(field.restored, tiny_model)
     expected = radiocnn.forecast(tiny_model, f"{real.meta['area_deg2']}deg2")
     np.testing.assert_allclose(expected.ln_sigma, real.ln_sigma, rtol=0.25)
+    np.testing.assert_allclose(expected.meta["fisher_ln_sigma"], real.ln_sigma, rtol=0.3)
     assert radiocnn.forecast(tiny_model, 0.1).ln_sigma[-1] > 2 * expected.ln_sigma[-1]
 
 

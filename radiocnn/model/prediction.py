@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes.least_squares import finite_differences
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.model.compatibility import matching_levels, matching_step
 from radiocnn.model.misfits import require_explained, require_no_clouds, require_no_stripes
@@ -97,10 +98,24 @@ def predict(model: Model, observed: Observed, rng: np.random.Generator, n_draws:
 
 
 def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) -> Counts:
-    """The posterior for a map of the prior's central sky whose features came out exactly at their mean."""
+    """The posterior for a map of the prior's central sky whose features came out exactly at their mean.
+
+    Its ``fisher_ln_sigma`` is the Fisher forecast for those features, under the prior and before calibration.
+    """
     if not isinstance(model.network, PooledNetwork):
         raise Refusal(f"The model {model.label} is a paper network, and a forecast needs a pooled one.")
     zone = Zone(model.network.mean_features(model.prior.centre), area_deg2 / model.tile_deg2, np.ones(1))
-    meta = {"method": "forecast", "model": model.label, "survey": str(model.survey), "inputs": {}}
-    meta |= {"frequency_hz": model.survey.frequency_hz, "area_deg2": area_deg2}  # type: ignore[dict-item]
-    return Counts.from_draws(model.posterior([zone], False, N_DRAWS, rng).draws, model.prior_draws, model.bins, meta)
+    estimate = model.posterior([zone], False, N_DRAWS, rng)
+    assert estimate.fit is not None
+    ln_n = finite_differences(lambda z: np.log(model.prior.curves(z).integrate(model.bins.edges_ujy) + 1e-30))
+    slopes = ln_n(estimate.fit.best_count_z[None])[0]
+    meta = {
+        "method": "forecast",
+        "model": model.label,
+        "survey": str(model.survey),
+        "inputs": {},
+        "frequency_hz": model.survey.frequency_hz,
+        "area_deg2": area_deg2,
+        "fisher_ln_sigma": np.sqrt(np.vecdot(slopes @ estimate.fit.count_covariance, slopes)).tolist(),
+    }
+    return Counts.from_draws(estimate.draws, model.prior_draws, model.bins, meta)

@@ -35,6 +35,7 @@ class Fit:
     nuisance_z: np.ndarray
     best_nuisance_z: np.ndarray
     best_count_z: np.ndarray
+    count_covariance: np.ndarray  # of ``best_count_z``, with the model taken as linear there
     misfit: float
     n_features: int
     pulls: np.ndarray
@@ -147,11 +148,13 @@ class FeatureLikelihood:
         draws = np.vstack(
             [z[None][:0], *(randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes)]
         )
+        slopes = jacobian(z[None])[0]
         return Fit(
             self._prior.curves(draws[:, : self._n_counts]),
             self.nuisance_z(draws),
             self.nuisance_z(z[None])[0],
             z[: self._n_counts],
+            np.linalg.inv(slopes.T @ slopes + np.eye(len(z)))[: self._n_counts, : self._n_counts],
             best.misfit + self._unexplained,
             sum(map(len, self._observed)),
             self._pulls(z),
