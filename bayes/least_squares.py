@@ -64,7 +64,7 @@ def minimise(
     cost = (values**2).sum(axis=1) + ((z - prior_means) ** 2).sum(axis=1)
     active = np.arange(len(z))
     for _ in range(n_iterations):
-        slopes = jacobian(z[active])
+        slopes = jacobian(z[:1] if (z == z[0]).all() else z[active])  # draws all start from the best fit
         transposed = slopes.swapaxes(1, 2)
         inverse = np.linalg.inv(transposed @ slopes + np.eye(z.shape[1]))
         gradient = np.matvec(transposed, values[active]) + (z - prior_means)[active]
