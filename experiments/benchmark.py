@@ -120,7 +120,7 @@ def likelihood(given):
     print(f"The two agree to {np.abs(plain() - p[:-1]).max() / p.max():.1g} of the peak.")
 
 
-def timed(name, *positional, out=None, **options):
+def timed(name, /, *positional, out=None, **options):
     """One command as a whole process, with its peak memory, and then as a function in this one."""
     flags = [f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()]
     words = [word for value in positional for word in (value if isinstance(value, list) else [value])]
@@ -158,10 +158,10 @@ def commands(given):
     rows = {}
     radiocnn.forecast("emu-paper", 1)  # so that no function's time includes importing Keras
     for scale in (1,) if given.small else (1, 10):
-        for name, (positional, options) in list(jobs(scratch(given), scale, given.small).items())[
-            : 1 if given.small else None
-        ]:
-            rows.setdefault(name, []).extend(timed(name, *positional, **options))
+        for name, (positional, options) in jobs(scratch(given), scale, given.small).items():
+            if name == "inspect" or not given.small:
+                rows.setdefault(name, []).extend(timed(name, *positional, **options))
+                print(f"{name} at {scale}x:", *(f"{value:.3g}" for value in rows[name][-3:]), file=sys.stderr)
     columns = [f"{scale}: {what}" for scale in ("1x", "10x") for what in ("command, s", "function, s", "peak GB")]
     print_table(["", *columns], [[name, *row] for name, row in rows.items()])
 
