@@ -1,5 +1,7 @@
 """The command line: argument parsing and progress bars. Each command calls the function of its name."""
 
+import atexit
+import gc
 import inspect as introspection
 import json
 import os
@@ -15,9 +17,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 import radiocnn
+from radiocnn.runtime.parallel import ALL_CORES
 from radiocnn.runtime.progress import progress
 from radiocnn.runtime.refusal import Refusal
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PLAIN: dict[str, Any] = {"pretty_exceptions_enable": False, "add_completion": False, "rich_markup_mode": None}
 app = typer.Typer(help="Radio source counts below the detection threshold.", no_args_is_help=True, **_PLAIN)
 models_app = typer.Typer(**_PLAIN)
@@ -54,7 +58,7 @@ RESULT: Options = {
     **OVERWRITE,
 }
 CLUSTER: Options = {
-    "workers": (int, "Worker processes on this machine. [default: one for each core]"),
+    "workers": (int, "Worker processes on this machine. [default: one for each core, if memory allows]"),
     "scheduler": (str, "The address of a running dask.distributed scheduler."),
 }
 NAMING: Options = {
@@ -91,7 +95,7 @@ def command(*groups: Options, on: typer.Typer = app, name: str | None = None) ->
                 if key not in shared or (value is not None and value is not False)
             }
             if "workers" in shared:
-                given.setdefault("workers", _cores())
+                given.setdefault("workers", ALL_CORES)
             function(**given)
 
         signature = introspection.signature(function)
@@ -316,10 +320,6 @@ def import_model(folder: Path, name: Annotated[str, typer.Option(help=NAMING["na
     print("Registered", radiocnn.import_model(folder, name, **options).label)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _parsed(settings: list[str] | None) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(settings or []))
@@ -363,6 +363,9 @@ def _progress_bars() -> Iterator[None]:
 
 
 def main() -> None:
+    # The libraries make a million lasting objects, and searching those for garbage would add seconds to every command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app()
     except Refusal as refusal:

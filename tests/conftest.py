@@ -9,6 +9,8 @@ import radiocnn
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+# Parallel test processes start after this and inherit it. Their libraries' threads would only fight for the cores.
+os.environ.update(dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"], "1"))
 
 
 @pytest.fixture(scope="session", autouse=True)

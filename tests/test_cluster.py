@@ -8,15 +8,18 @@ import sys
 import time
 from contextlib import contextmanager
 
+import dask
 import numpy as np
 import pytest
 from helpers import tiny
 from test_data_sets import arrays
 
 import radiocnn
+from radiocnn.runtime.parallel import most_workers, parallel_map
 
 RECIPE = tiny(maps={"train": 200, "test_pixels": 256})
 SETTINGS = {"learned_filters": 0}
+QUIET = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 def free_port():
@@ -54,15 +57,15 @@ def service(folder, *arguments, port=None):
 
 @pytest.fixture
 def dask_cluster(tmp_path):
-    port, quiet = free_port(), ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    port = free_port()
     address = f"tcp://127.0.0.1:{port}"
-    worker = ["distributed.cli.dask_worker", address, "--nthreads", 1, "--no-nanny", "--memory-limit", 0, *quiet]
+    worker = ["distributed.cli.dask_worker", address, "--nthreads", 1, "--no-nanny", "--memory-limit", 0, *QUIET]
     with (
-        service(tmp_path, "distributed.cli.dask_scheduler", "--port", port, *quiet, port=port),
+        service(tmp_path, "distributed.cli.dask_scheduler", "--port", port, *QUIET, port=port) as scheduler,
         service(tmp_path, *worker) as first,
         service(tmp_path, *worker),
     ):
-        yield address, first
+        yield address, scheduler, first
 
 
 @pytest.fixture
@@ -74,8 +77,12 @@ def mlflow_server(tmp_path):
 
 
 def test_a_cluster_and_a_server_give_what_one_process_does(dask_cluster, mlflow_server, tmp_path, home, monkeypatch):
-    address, victim = dask_cluster
+    address, _, victim = dask_cluster
     maps = [radiocnn.mock_field(RECIPE, k).restored for k in (30, 31, 32)]
+    (tmp_path / "mine").mkdir()
+    monkeypatch.chdir(tmp_path / "mine")  # the workers started elsewhere
+    radiocnn.write_map(maps[0], "first.fits")
+    maps[0] = "first.fits"
     alone = radiocnn.simulate(RECIPE, out=tmp_path / "alone.h5")
     expected = radiocnn.infer(maps, radiocnn.train(alone, settings=SETTINGS))
 
@@ -95,3 +102,26 @@ def test_local_workers_give_what_one_process_does(tmp_path):
     recipe = tiny(maps={"train": 8, "validation": 0, "calibration": 0, "test": 0})
     paths = [radiocnn.simulate(recipe, out=tmp_path / f"{workers}.h5", workers=workers).path for workers in (1, 2)]
     assert arrays(paths[0]) == arrays(paths[1])
+
+
+def test_workers_that_keep_dying_get_one_sentence():
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        radiocnn.cluster(workers=2),
+        pytest.raises(radiocnn.Refusal, match="keep dying"),
+    ):
+        list(parallel_map(os._exit, [1, 1]))
+
+
+def test_a_lost_scheduler_gets_one_sentence(dask_cluster):
+    address, scheduler, _ = dask_cluster
+    with radiocnn.cluster(scheduler=address), pytest.raises(radiocnn.Refusal, match="has stopped"):
+        for _ in parallel_map(time.sleep, [0.1] * 50):
+            scheduler.kill()
+
+
+@pytest.mark.parametrize(("memory", "task", "workers"), [(500e9, 1e9, 64), (16e9, 0, 9), (16e9, 5e9, 2), (2e9, 0, 1)])
+def test_the_default_workers_fit_in_the_jobs_memory(monkeypatch, memory, task, workers):
+    monkeypatch.setattr("dask.system.cpu_count", lambda: 64)
+    monkeypatch.setattr("distributed.system.memory_limit", lambda: memory)
+    assert most_workers(task) == workers

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from radiocnn.data.store import MapSource
-from radiocnn.data.tiles import TILE, cut
+from radiocnn.data.tiles import TILE
 from radiocnn.runtime.limits import require_disk
 from radiocnn.runtime.parallel import parallel_map
 from radiocnn.runtime.progress import tracked
@@ -47,6 +47,5 @@ class TileFile:
 def _unpacked(data: MapSource, split: str, unit_ujy: np.float32, k: int) -> tuple[np.ndarray, ...]:
     """Map ``k``'s tiles at half precision, their labels, and each channel's maximum."""
     made = data.get(split, k)
-    tiles = cut(np.stack([made.restored, made.residual], axis=-1)) / unit_ujy
     maxima_ujy = np.array([made.restored.max(), made.residual.max()])
-    return np.ascontiguousarray(tiles.clip(-6e4, 6e4), np.float16), made.labels, maxima_ujy
+    return made.half_precision_tiles(float(unit_ujy)), made.labels, maxima_ujy

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from radiocnn.data.ingredients import build_simulator
 from radiocnn.data.schema import RecipeFile
-from radiocnn.data.tiles import TILE, label
+from radiocnn.data.tiles import TILE, cut, label
 from radiocnn.runtime.limits import require_memory
 from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.simulation.simulator import SPLITS, Simulator, Truth
@@ -31,6 +31,12 @@ class LabelledMap:
     labels: np.ndarray
     truth: Truth
 
+    def half_precision_tiles(self, unit_ujy: float) -> np.ndarray:
+        """(n_tiles, 128, 128, 2) in units of ``unit_ujy``, as they are stored."""
+        most = float(np.finfo(np.float16).max)
+        channels = (cut(image / np.float32(unit_ujy)).clip(-most, most) for image in (self.restored, self.residual))
+        return np.stack([channel.astype(np.float16) for channel in channels], axis=-1)
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -48,8 +54,11 @@ class Recipe:
     test_pixels: int | None = None
 
     def __post_init__(self) -> None:
-        n_bytes = max(self.simulator_of(split).bytes_per_map for split in SPLITS)
-        require_memory(n_bytes, f"One map of {self.name}", "lower maps.pixels or raise sky.bins_ujy")
+        require_memory(self.bytes_per_map, f"One map of {self.name}", "lower maps.pixels or raise sky.bins_ujy")
+
+    @property
+    def bytes_per_map(self) -> float:
+        return max(self.simulator_of(split).bytes_per_map for split in SPLITS)
 
     @property
     def recipe(self) -> "Recipe":

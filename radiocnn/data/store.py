@@ -8,10 +8,11 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from isal import isal_zlib
 
 from bayes.curve import CountCurve
 from radiocnn.data.recipe import LabelledMap, Recipe
-from radiocnn.data.tiles import TILE, cut, join
+from radiocnn.data.tiles import TILE, join
 from radiocnn.runtime.limits import require_disk
 from radiocnn.runtime.output import whole
 from radiocnn.runtime.records import Arrays, from_record, to_record
@@ -21,7 +22,6 @@ from radiocnn.simulation.simulator import SPLITS, Truth
 
 FORMAT_VERSION = 1
 _BYTES_PER_TILE = TILE * TILE * 2 * 2
-_FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,12 +90,16 @@ def write_data_set(recipe: Recipe, path: str | Path, overwrite: bool = False) ->
 def _piece(recipe: Recipe, item: tuple[str, int]) -> bytes:
     """One map as a small HDF5 file, so that workers do the compressing."""
     made = recipe.get(*item)
-    tiles = cut(np.stack([made.restored, made.residual], axis=-1)) / np.float32(recipe.simulator.survey.noise_ujy)
+    tiles = made.half_precision_tiles(recipe.simulator.survey.noise_ujy)
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
         group = file.create_group("map")
-        stored = tiles.clip(-_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)
-        group.create_dataset("tiles", data=stored, chunks=(1, TILE, TILE, 2), compression=1, shuffle=True)
+        stored = group.create_dataset(
+            "tiles", tiles.shape, "<f2", chunks=(1, TILE, TILE, 2), compression=1, shuffle=True
+        )
+        for i, tile in enumerate(tiles):  # HDF5's shuffle and deflate filters, but five times as fast
+            shuffled = tile.view(np.uint8).reshape(-1, 2).T.tobytes()
+            stored.id.write_direct_chunk((i, 0, 0, 0), isal_zlib.compress(shuffled))
         curve = made.truth.curve
         group.update(labels=made.labels, ln_s=curve.ln_s, ln_n=curve.ln_n, nuisance_z=made.truth.nuisance_z)
         group.attrs["level"] = made.truth.level

@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import Levels
 from radiocnn.preparation.masks import automatic_mask
+from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.runtime.progress import tracked
 from radiocnn.simulation.clean import clean, peel
 from radiocnn.simulation.imaging import Images
@@ -75,6 +76,7 @@ class Preparer:
 
     def windows(self, field: Field, levels: Levels, step: int, multiple: int = 1) -> Iterator[tuple[Window, Prepared]]:
         """A real map in pieces whose sides are a ``multiple``, in a fixed order. Blank pieces are skipped."""
+        keep_freed_memory()
         windows = list(field.image.windows(WINDOW_SIDE, step))
         for window in tracked(windows, "Reading the map", len(windows)):
             window = window.filling(multiple)

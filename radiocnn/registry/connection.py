@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.refusal import Interrupted
 from radiocnn.runtime.work import home
 
 EXPERIMENT = "radiocnn"
@@ -47,7 +47,9 @@ def connected() -> Iterator[Any]:
     except MlflowException as error:
         parts = urlsplit(uri)  # named without its password, and MLflow's own message would repeat that
         place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        raise Refusal(f"The MLflow store at {place} failed ({error.error_code}); check MLFLOW_TRACKING_URI.") from error
+        raise Interrupted(
+            f"The MLflow store at {place} failed ({error.error_code}); check MLFLOW_TRACKING_URI."
+        ) from error
 
 
 @cache

@@ -1,70 +1,102 @@
 """The parallel map: one code path for this process, local workers and an existing Dask cluster."""
 
 import logging
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.limits import PROCESS_BYTES, memory_bytes
+from radiocnn.runtime.refusal import Interrupted, Refusal
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+ALL_CORES = -1
 CONNECT_SECONDS = 20
 _ONE_THREAD = dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"], "1")
-# Dask would have workers hand freed arrays back to the system at once, and then fault them in again for each map.
-_KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": 2**30, "MALLOC_MMAP_THRESHOLD_": 2**28, "PYTHONHASHSEED": 1}
-_connect: ContextVar[Callable[[], Any] | None] = ContextVar("cluster", default=None)
+_connect: ContextVar[Callable[[], Any]] = ContextVar("cluster", default=lambda: None)
 
 
 @contextmanager
-def cluster(workers: int | None = None, scheduler: str | None = None) -> Iterator[None]:
+def cluster(workers: int | None = None, scheduler: str | None = None, task_bytes: float = 0.0) -> Iterator[None]:
     """Inside this block, simulation, calibration and many-map inference run on Dask.
 
     ``scheduler`` is the address of a running dask.distributed scheduler. Without one, ``workers`` local processes
-    start when work first needs them; one worker means this process. With neither, an enclosing block's choice stands.
-    Results do not depend on the choice.
+    start when work first needs them; one worker means this process, and -1 means one for each core, as far as memory
+    allows each a task of ``task_bytes``. With neither, an enclosing block's choice stands. Results do not depend on
+    the choice.
     """
-    if workers is not None and workers < 1:
+    if workers is not None and workers < 1 and workers != ALL_CORES:
         raise Refusal(f"--workers must be at least 1, not {workers}.")
     with ExitStack() as stack:
-        connect = _connect.get() if workers is None else None
-        if scheduler or (workers or 1) > 1:
-            connect = cache(partial(_client, workers or 1, scheduler, stack))
-        token = _connect.set(connect)
+        if scheduler:
+            connect = cache(partial(_remote_client, scheduler, stack))
+        elif workers:
+            connect = cache(partial(_local_client, workers, task_bytes, stack))
+        token = _connect.set(connect if scheduler or workers else _connect.get())
         try:
             yield
         finally:
             _connect.reset(token)
 
 
-def _client(workers: int, scheduler: str | None, stack: ExitStack) -> Any:
-    import dask
+def most_workers(task_bytes: float) -> int:
+    """As many as this job's share of the machine has cores for, and memory beside this process."""
+    from dask.system import cpu_count
+
+    return max(1, min(cpu_count(), int((memory_bytes() - PROCESS_BYTES) / (PROCESS_BYTES + task_bytes))))
+
+
+def _local_client(workers: int, task_bytes: float, stack: ExitStack) -> Any:
+    if (workers := most_workers(task_bytes) if workers == ALL_CORES else workers) == 1:
+        return None
     from distributed import Client, LocalCluster
 
-    if scheduler is None:
-        stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ": _KEEP_MEMORY}))
-        local = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            worker_dashboard_address=None,
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-            env=_ONE_THREAD,
-        )
-        return stack.enter_context(Client(stack.enter_context(local), set_as_default=False))
+    local = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        worker_dashboard_address=None,
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+        env=_ONE_THREAD,
+    )
+    return stack.enter_context(Client(stack.enter_context(local), set_as_default=False))
+
+
+def _remote_client(scheduler: str, stack: ExitStack) -> Any:
+    from distributed import Client
+
     try:
         return stack.enter_context(Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False))
     except (OSError, ValueError) as error:
-        raise Refusal(f"No Dask scheduler answers at {scheduler}; check --scheduler.") from error
+        raise Interrupted(f"No Dask scheduler answers at {scheduler}; check --scheduler.") from error
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Each task brings a worker a new copy of the function. Using the first again keeps what was cached for it."""
+
+    function: Callable[[Any], Any] = field(compare=False)
+    token: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    def run(self, item: Any) -> Any:
+        return _run(_first_copy(self).function, item)
+
+
+@lru_cache(maxsize=2)
+def _first_copy(job: _Job) -> _Job:
+    return job
 
 
 def _run(function: Callable[[T], R], item: T) -> R:
@@ -74,15 +106,33 @@ def _run(function: Callable[[T], R], item: T) -> R:
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
     """Yield ``function(item)`` in order, holding only a few unread results at a time."""
-    connect = _connect.get()
-    if connect is None or len(items) < 2:
+    if len(items) < 2 or (client := _connect.get()()) is None:
         yield from (_run(function, item) for item in items)
         return
-    client = connect()
+    job = _Job(function)
     waiting: deque[Any] = deque()
-    for item in items:
-        waiting.append(client.submit(partial(_run, function, item), pure=False))
-        if len(waiting) > 2 * max(sum(client.nthreads().values()), 2):
+    with _losses_refused(client):
+        for item in items:
+            waiting.append(client.submit(partial(job.run, item), pure=False))
+            if len(waiting) > 2 * max(sum(client.nthreads().values()), 2):
+                yield waiting.popleft().result()
+        while waiting:
             yield waiting.popleft().result()
-    while waiting:
-        yield waiting.popleft().result()
+
+
+@contextmanager
+def _losses_refused(client: Any) -> Iterator[None]:
+    """Dask hands a dead worker's task to another, but gives up on one that keeps killing them."""
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    address, again = client.scheduler.address, "and run the same command again"
+    try:
+        yield
+    except KilledWorker as error:
+        raise Interrupted(
+            f"Workers keep dying on one task; give each more memory, or lower --workers, {again}."
+        ) from error
+    except (CancelledError, CommClosedError, ClosedClientError) as error:
+        raise Interrupted(f"The Dask scheduler at {address} has stopped; start it, {again}.") from error

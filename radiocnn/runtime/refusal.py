@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,10 @@ from pathlib import Path
 
 class Refusal(Exception):
     """An input that radiocnn will not answer: one sentence naming the file, the cause and the mend."""
+
+
+class Interrupted(Refusal):
+    """The disk, the cluster or the registry failed, and not the input: the same command may succeed next time."""
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayes.curve import CountCurve
+from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.simulation.imaging import Emission, Images, imager
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.skies import Sky, SourceList, Sources, density_field, draw_fluxes, scatter
@@ -71,6 +72,7 @@ class Simulator:
 
         Nuisances in ``fixed`` take those values instead of drawn ones.
         """
+        keep_freed_memory()
         rng = self.generator(split, k)
         curve = self.sky.draw(rng)
         nuisance_z = rng.standard_normal(len(self.nuisances.names))

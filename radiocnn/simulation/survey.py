@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -96,7 +97,7 @@ class Survey:
         """The frequency of each cell of a coarse spectrum."""
         return np.sqrt(self.beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), self.pixel_arcsec))
 
-    @property
+    @cached_property
     def usual_far_power(self) -> np.ndarray:
         """A guess at the far sidelobes' spectrum. They come from gaps in the uv plane, which grow outward."""
         core = stamp_power(self.dirty_beam)

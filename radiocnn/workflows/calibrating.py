@@ -70,7 +70,7 @@ def calibrate(
     name = name or (registered[1] if registered else name_from(loaded.label, "-calibrated"))
     require_names(name, alias)
     with (
-        cluster(workers, scheduler),
+        cluster(workers, scheduler, source.recipe.bytes_per_map),
         work_folder("calibrate", loaded.network, recipe_digest(source.recipe)) as work,
         recording(f"calibrate {name}", memo=work / "run") as run,
     ):

@@ -50,7 +50,7 @@ def forecast(
     if is_recipe:
         recipe = load_recipe(survey)  # type: ignore[arg-type]
         small = replace(recipe.resized(pixels=512, train=training_maps), test_pixels=None)
-        with cluster(workers, scheduler), work_folder("forecast", recipe_digest(small)) as work:
+        with cluster(workers, scheduler, small.bytes_per_map), work_folder("forecast", recipe_digest(small)) as work:
             model = train_head(small, "pooled", True, delivery.seed, work)[0].named(
                 f"trained for {Path(recipe.name).name}"
             )

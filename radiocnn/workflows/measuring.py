@@ -77,7 +77,7 @@ def measure(
 
     settings_of(network, None)
     with (
-        cluster(workers, scheduler),
+        cluster(workers, scheduler, recipe.bytes_per_map),
         work_folder("measure", recipe_digest(recipe), network, quick) as work,
         recording(f"measure {name}", memo=work / "run") as run,
     ):

@@ -117,7 +117,7 @@ def simulate(
     items = [(split, k) for split in SPLITS for k in range(loaded.count(split))]
     if not items:
         raise Refusal(f"{loaded.name} asks for no maps; set maps.train.")
-    with cluster(workers, scheduler), ExitStack() as stack:
+    with cluster(workers, scheduler, loaded.bytes_per_map), ExitStack() as stack:
         if fits is not None:
             n_bytes = sum(16 * loaded.simulator_of(split).pixels ** 2 for split, _ in items)
             require_disk(n_bytes, Path(fits), f"Simulating {loaded.name}", "ask for fewer or smaller maps")

@@ -53,7 +53,7 @@ def train(
     require_names(name, alias)
     source = suited(source, network)
     with (
-        cluster(workers, scheduler),
+        cluster(workers, scheduler, source.recipe.bytes_per_map),
         work_folder(
             "train", recipe_digest(source.recipe), type(source).__name__, chosen.model_dump(), seed, start
         ) as work,

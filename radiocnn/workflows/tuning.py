@@ -66,7 +66,7 @@ def tune(
     require_names(name, alias)
     source = with_maps(suited(source, network), "validation", 2 if network == "paper" else FEWEST_MAPS, USUAL_MAPS)
     with (
-        cluster(workers, scheduler),
+        cluster(workers, scheduler, source.recipe.bytes_per_map),
         work_folder(
             "tune", recipe_digest(source.recipe), type(source).__name__, fixed, searched, algorithm, seed
         ) as work,
