@@ -1,6 +1,8 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -120,6 +122,29 @@ def test_many_maps_carry_on_past_a_bad_one(tiny_model, mock, tmp_path):
     whole = radiocnn.infer(mock.restored, tiny_model)
     assert (np.abs(np.log(both.n / whole.n)) < 0.7 * whole.ln_sigma).all()
     assert both.table["n_std"][-1] < fields["n_std"][0, -1]
+
+
+def test_many_maps_resume_and_read_only_changed_fields_again(tiny_model, mock, tmp_path, monkeypatch):
+    paths, totals = [tmp_path / f"{i}.fits" for i in range(3)], []
+    for i, path in enumerate(paths):
+        radiocnn.write_map(part(mock.restored, slice(300 * i, 300 * i + 300), slice(300)), path)
+    with monkeypatch.context() as patch, pytest.raises(OSError):  # the disk fills at the very last step
+        patch.setattr(radiocnn.Counts, "write", Mock(side_effect=OSError))
+        radiocnn.infer(paths, tiny_model, out=tmp_path / "out")
+    paths[2].unlink()
+    radiocnn.write_map(part(mock.restored, slice(300), slice(400, 900)), paths[2])
+    with radiocnn.progress(lambda step, done, total: (step, done) == ("Counting fields", 0) and totals.append(total)):
+        resumed, unbroken = (radiocnn.infer(paths, tiny_model) for _ in range(2))
+    assert totals == [1, 3]
+    np.testing.assert_array_equal(resumed.draws, unbroken.draws)
+
+
+def test_threads_do_not_share_a_networks_weights(tiny_model):
+    network = tiny_model.network
+    mine = network.model
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: network.with_weights(tuple(0 * w for w in network.backbone.weights)).model).result()
+    np.testing.assert_array_equal(mine.get_weights()[0], network.backbone.weights[0])
 
 
 def test_a_forecast_gives_the_errors_that_a_map_reaches(tiny_model):

@@ -1,6 +1,7 @@
 """``radiocnn infer``: counts from a trained model, for one map or many."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -14,7 +15,7 @@ from radiocnn.data.tiles import TileSums
 from radiocnn.preparation.field import MapOptions, open_field
 from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.runtime.work import pack, resumable_map, unpack, work_folder
+from radiocnn.runtime.work import Arrays, digest, pack, resumable_map, unpack, work_folder
 from radiocnn.sky.bins import N_BINS
 from radiocnn.sky.counts import FORMAT_VERSION, Counts
 from radiocnn.sky.mapfile import MapLike
@@ -25,10 +26,11 @@ from radiocnn.workflows.keeping import load_model
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
+    from radiocnn.model.prediction import Observed
 
 _PER_FIELD = ("residual", "rms_map", "weight_map", "mask", "frequency_map")
 _FIELD_DRAWS = 400
-Job = tuple[MapLike, MapOptions, tuple[Any, ...]]
+Job = tuple[MapLike, MapOptions]
 
 
 def infer(
@@ -99,41 +101,49 @@ def _read_field_list(path: str | Path) -> tuple[list[Any], dict[str, list[Any]]]
 
 
 def _infer_many(model: "Model", given: list[tuple[MapLike, MapOptions]], delivery: Delivery) -> Counts:
-    from radiocnn.model.prediction import Observed, combine, predict
+    from radiocnn.model.prediction import combine, predict
 
-    jobs: list[Job] = [(image, options, _stamps(image, options)) for image, options in given]
-    names = [getattr(image, "name", "") if isinstance(image, RadioMap) else str(image) for image, _ in given]
-    files = [Path(image).resolve() for image, _ in given if not isinstance(image, RadioMap)]
-    if len(set(files)) < len(files):
-        raise Refusal(f"{next(file for file in files if files.count(file) > 1)} is given twice; list each map once.")
-    with work_folder("infer", model.network, model.calibration, delivery.seed, [stamps for *_, stamps in jobs]) as work:
-        function = partial(_one_field, model, delivery.seed)
-        pieces = [
-            unpack(path) for path in resumable_map(function, jobs, work, "Counting fields", keys=range(len(jobs)))
-        ]
+    names = [image.name if isinstance(image, RadioMap) else str(image) for image, _ in given]
+    jobs = [_from_anywhere(*field) for field in given]
+    files = Counter(image.resolve() for image, _ in jobs if isinstance(image, Path))
+    if twice := [file for file, n in files.items() if n > 1]:
+        raise Refusal(f"{twice[0]} is given twice; list each map once.")
+    keys = [digest(_stamps(*job)) for job in jobs]
+    with work_folder("infer", model.network, model.calibration, delivery.seed, names) as work:
+        paths = resumable_map(partial(_one_field, model, delivery.seed), jobs, work, "Counting fields", keys)
+        pieces = [unpack(path) for path in paths]
         notes = [json.loads(str(piece["note"])) for piece in pieces]
-        good = [
-            Observed(
-                name,
-                TileSums(*(piece[f.name] for f in fields(TileSums))),
-                note["own_clean"],
-                note["pixel_ratio"],
-                note["meta"],
-                {},
-            )
-            for name, piece, note in zip(names, pieces, notes, strict=True)
-            if note["status"] == "ok"
-        ]
-    if not good:
-        raise Refusal(f"Every field was refused, the first because: {notes[0]['status']}")
+        refused = {name: note["status"] for name, note in zip(names, notes, strict=True) if note["status"] != "ok"}
+        good = [_observed(*field) for field in zip(names, pieces, notes, strict=True) if field[2]["status"] == "ok"]
+        if good:
+            counts = predict(model, combine(good), delivery.rng).noting(refused=refused)
+            return delivery.deliver(counts.showing(fields={"table": _field_table(names, pieces, notes)}))
+    raise Refusal(f"Every field was refused, the first because: {notes[0]['status']}")
+
+
+def _observed(name: str, piece: Arrays, note: dict[str, Any]) -> "Observed":
+    from radiocnn.model.prediction import Observed
+
+    tiles = TileSums(*(piece[field.name] for field in fields(TileSums)))
+    return Observed(name, tiles, note["own_clean"], note["pixel_ratio"], note["meta"], {})
+
+
+def _field_table(names: list[str], pieces: list[Arrays], notes: list[dict[str, Any]]) -> Table:
     table = Table({"map": names, "status": [note["status"] for note in notes]}, meta={"format_version": FORMAT_VERSION})
     table["area_deg2"] = [note.get("meta", {}).get("area_deg2", 0.0) for note in notes]
     for column in ("n", "n_std"):
         table[column] = [piece.get(column, np.full(N_BINS, np.nan)) for piece in pieces]
         table[column].unit = "deg-2"
-    refused = {name: note["status"] for name, note in zip(names, notes, strict=True) if note["status"] != "ok"}
-    counts = predict(model, combine(good), delivery.rng).noting(refused=refused)
-    return delivery.deliver(counts.showing(fields={"table": table}))
+    return table
+
+
+def _from_anywhere(image: MapLike, options: MapOptions) -> Job:
+    """With absolute paths, since a cluster's workers start in folders of their own."""
+
+    def absolute(file: Any) -> Any:
+        return Path(file).absolute() if isinstance(file, str | Path) else file
+
+    return absolute(image), replace(options, **{name: absolute(getattr(options, name)) for name in _PER_FIELD})
 
 
 def _stamps(image: MapLike, options: MapOptions) -> tuple[Any, ...]:
@@ -141,7 +151,8 @@ def _stamps(image: MapLike, options: MapOptions) -> tuple[Any, ...]:
 
     def stamp(value: Any) -> Any:
         if isinstance(value, RadioMap):
-            return value.read(), value.wcs.to_header_string(), value.beam, value.frequency_hz
+            pixels = [digest(value.read(window)) for window in value.windows()]
+            return pixels, value.wcs.to_header_string(), value.beam, value.frequency_hz
         if isinstance(value, str | Path) and Path(value).is_file():
             return Path(value).resolve(), Path(value).stat().st_size, Path(value).stat().st_mtime_ns
         return value
@@ -154,10 +165,12 @@ def _one_field(model: "Model", seed: int, job: Job) -> bytes:
 
     note: Mapping[str, Any]
     try:
-        observed = observe(model, open_field(*job[:2]))
+        observed = observe(model, open_field(*job))
         counts = predict(model, observed, np.random.default_rng(seed), _FIELD_DRAWS)
     except Refusal as refusal:
         return pack({"note": json.dumps({"status": str(refusal)})})
+    except (ArithmeticError, ValueError) as error:  # one freak among a thousand fields must not stop the rest
+        return pack({"note": json.dumps({"status": f"{getattr(job[0], 'name', '')} could not be fitted ({error})."})})
     note = {"status": "ok", "own_clean": observed.own_clean, "pixel_ratio": observed.pixel_ratio, "meta": observed.meta}
     return pack(
         {"note": json.dumps(note), "n": counts.n, "n_std": counts.draws.std(axis=0), **vars(observed.tiles.condensed())}
