@@ -46,6 +46,8 @@ def test_tuning_nests_its_trials_survives_a_failure_and_resumes(home):
     with pytest.raises(KeyboardInterrupt), radiocnn.progress(interrupt):
         radiocnn.tune(tiny(maps=FEW_MAPS), **options)
     assert len(runs("trial")) == 2
+    (oracle,) = home.rglob("oracle.json")
+    oracle.write_text("{")  # as a kill may leave it
     model = radiocnn.tune(tiny(maps=FEW_MAPS), **options)
     (parent,), trials = runs("tune"), runs("trial")
     assert len(trials) == 4  # and not 6: the first two were kept

@@ -1,5 +1,6 @@
 """The search for hyperparameters, with keras-tuner. What a trial does is the caller's business."""
 
+import json
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,8 +12,10 @@ from radiocnn.data.recipe import validate
 from radiocnn.data.schema import Section
 from radiocnn.network.quiet import keras  # noqa: F401  (before keras_tuner, which imports it noisily)
 from radiocnn.network.settings import SETTINGS
+from radiocnn.runtime.output import replace_bytes
 from radiocnn.runtime.progress import advance
-from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.refusal import Interrupted, Refusal
+from radiocnn.runtime.work import digest
 
 Algorithm = Literal["hyperband", "bayesian"]
 Values = dict[str, Any]
@@ -57,7 +60,7 @@ def search(
     """The values for which ``run_trial(values, fraction of the full training)`` is lowest.
 
     Finished trials are kept in ``folder`` and count toward ``max_trials``. No trial starts after ``seconds``. A trial
-    that raises is recorded as failed; if none succeeds, the last error is raised.
+    that raises is recorded as failed; if none succeeds, the search is refused.
     """
     import keras_tuner
 
@@ -71,33 +74,40 @@ def search(
         oracle = keras_tuner.oracles.HyperbandOracle(max_epochs=_FULL_BUDGET, factor=3, **options)
     else:
         oracle = keras_tuner.oracles.BayesianOptimizationOracle(max_trials=max_trials, num_initial_points=4, **options)
-    oracle._set_project_dir(str(folder), "search")
+    # The oracle's own files would not survive a kill. It is seeded, so a new one asks for the same trials again.
+    oracle._set_project_dir(str(folder), "oracle")
     oracle.verbose = 0
-    if (folder / "search" / "oracle.json").exists():
-        oracle.reload()
-    deadline, failure = time.monotonic() + seconds, None
-    while len(oracle.end_order) < max_trials and (time.monotonic() < deadline or not _succeeded(oracle)):
+    deadline, failure = time.monotonic() + seconds, ""
+    while len(oracle.end_order) < max_trials:
         advance("Tuning", len(oracle.end_order), max_trials)
         trial = oracle.create_trial("radiocnn")
         if trial.status != "RUNNING":
             break
-        try:
-            error = run_trial(
-                _values(trial), trial.hyperparameters.values.get("tuner/epochs", _FULL_BUDGET) / _FULL_BUDGET
-            )
-            oracle.update_trial(trial.trial_id, {"error": error})
+        values = _values(trial)
+        fraction = trial.hyperparameters.values.get("tuner/epochs", _FULL_BUDGET) / _FULL_BUDGET
+        if not (kept := folder / f"trial-{digest(values, fraction)}.json").exists():
+            if time.monotonic() > deadline and _succeeded(oracle):
+                break
+            replace_bytes(kept, json.dumps(_outcome(run_trial, values, fraction)).encode())
+        if "error" in (outcome := json.loads(kept.read_bytes())):
+            oracle.update_trial(trial.trial_id, outcome)
             trial.status = "COMPLETED"
-        except OSError:
-            raise  # a full disk is no fault of the trial's
-        except Exception as raised:
-            trial.status, trial.message, failure = "FAILED", str(raised), raised
+        else:
+            trial.status, failure = "FAILED", outcome["failure"]
         oracle.end_trial(trial)
     advance("Tuning", max_trials, max_trials)
     if not _succeeded(oracle):
-        raise Refusal(
-            f"Every trial failed, the last with: {str(failure or 'an earlier error').rstrip('.')}."
-        ) from failure
+        raise Refusal(f"Every trial failed, the last with: {failure.rstrip('.')}.")
     return _values(min(_succeeded(oracle), key=lambda trial: trial.score))
+
+
+def _outcome(run_trial: Callable[[Values, float], float], values: Values, fraction: float) -> dict[str, Any]:
+    try:
+        return {"error": run_trial(values, fraction)}
+    except (OSError, Interrupted):
+        raise  # a full disk or a lost cluster is no fault of the trial's
+    except Exception as error:
+        return {"failure": str(error)}
 
 
 def _succeeded(oracle: Any) -> list[Any]:
