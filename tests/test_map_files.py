@@ -1,4 +1,5 @@
 import gzip
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -92,6 +93,16 @@ def test_compressed_files(tmp_path, plain):
     )
     assert_same(tmp_path / "map.fits.gz", plain)
     assert_same(tmp_path / "map.fz", plain)
+
+
+def test_a_gzipped_map_is_not_held_in_memory(tmp_path):
+    plain = write_fits(tmp_path / "map.fits", np.ones((4000, 4000), "f4"))
+    (tmp_path / "map.fits.gz").write_bytes(gzip.compress(plain.read_bytes(), 1))
+    tracemalloc.start()
+    corner = radiocnn.read_map(tmp_path / "map.fits.gz").read(Window(3990, 3990, 10, 10))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (corner == 1e6).all() and peak < plain.stat().st_size / 4
 
 
 def test_patches_of_zeros_are_blank_and_lone_zeros_are_not(tmp_path):

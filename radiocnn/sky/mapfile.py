@@ -1,5 +1,8 @@
 """Radio maps as FITS files."""
 
+import io
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from astropy.io import fits
+from astropy.utils.data import get_readable_fileobj
 
 from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.sky.beam import Beam
@@ -29,8 +33,14 @@ def _reading_fits(path: Path) -> Iterator[None]:
 
 
 def _open(path: Path) -> fits.HDUList:
-    # Without a memory map, pixels that have been used do not count against the process.
-    return fits.open(path, memmap=False, decompress_in_memory=True)
+    """Without a memory map, so that pixels that have been used do not count against the process."""
+    with get_readable_fileobj(path.resolve(), "binary") as stream:
+        if isinstance(stream, io.FileIO):
+            return fits.open(path, memmap=False)
+        with tempfile.NamedTemporaryFile() as unpacked:  # a compressed stream cannot be read in windows
+            shutil.copyfileobj(stream, unpacked)
+            unpacked.flush()
+            return fits.open(unpacked.name, memmap=False)
 
 
 @dataclass(eq=False)
