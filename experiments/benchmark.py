@@ -2,9 +2,11 @@
 
 import contextlib
 import math
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 
@@ -43,9 +45,12 @@ def seconds(function, *arguments, clock=time.perf_counter, **options):
 
 
 def scratch(given):
+    """An empty folder. The registry and work folders move into it, so that no job resumes from an earlier one."""
     folder = given.out / "scratch"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
+    os.environ["RADIOCNN_HOME"] = tempfile.mkdtemp(dir=folder)
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
     return folder
 
 

@@ -20,7 +20,7 @@ def out(tmp_path_factory):
 
 
 @pytest.fixture
-def run(out, monkeypatch, capsys):
+def run(out, home, monkeypatch, capsys):
     """Runs a script, and gives the rows of its tables by their first cell."""
 
     def run(line):
