@@ -54,17 +54,17 @@ def minimise(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise |residuals(z) + offsets|^2 + |z - prior_means|^2 for each row; return the points and their costs.
 
-    Precise data confine z to a thin curved valley. Each step therefore has a second-order correction that bends it
-    along the valley (geodesic acceleration), and is shortened until the cost falls.
+    ``start`` has a row for each, or one for all. Precise data confine z to a thin curved valley. Each step therefore
+    has a second-order correction that bends it along the valley (geodesic acceleration), and is shortened until the
+    cost falls.
     """
-    z = start.copy()
-    values = residuals(z)
+    z = np.broadcast_to(start, prior_means.shape).copy()
+    values = residuals(start) + offsets
     offsets = np.broadcast_to(offsets, values.shape)
-    values = values + offsets
     cost = (values**2).sum(axis=1) + ((z - prior_means) ** 2).sum(axis=1)
     active = np.arange(len(z))
-    for _ in range(n_iterations):
-        slopes = jacobian(z[:1] if (z == z[0]).all() else z[active])  # draws all start from the best fit
+    for iteration in range(n_iterations):
+        slopes = jacobian(z[active] if iteration else start)
         transposed = slopes.swapaxes(1, 2)
         inverse = np.linalg.inv(transposed @ slopes + np.eye(z.shape[1]))
         gradient = np.matvec(transposed, values[active]) + (z - prior_means)[active]
@@ -112,4 +112,4 @@ def randomised_draws(
     kicks = rng.standard_normal(((n_draws + 1) // 2, len(best.z) + best.n_data))
     kicks = np.vstack([kicks, -kicks])[:n_draws]  # in pairs, which pins the centre
     prior_means, offsets = kicks[:, : len(best.z)], kicks[:, len(best.z) :]
-    return minimise(residuals, jacobian, np.tile(best.z, (n_draws, 1)), prior_means, offsets, 12, 0.1)[0]
+    return minimise(residuals, jacobian, best.z[None], prior_means, offsets, 12, 0.1)[0]

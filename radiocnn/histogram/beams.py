@@ -38,10 +38,14 @@ def one_sigma_values(nuisances: Nuisances) -> list[Values]:
     return [typical_values(nuisances) | {name: value} for name, value in moves if value.any()]
 
 
+def far_power(survey: Survey, nuisances: Nuisances) -> np.ndarray:
+    """A Gaussian beam has no far sidelobes, unless the nuisances allow for them."""
+    return survey.far_power * (survey.psf is not None or bool(nuisances.far_sidelobes))
+
+
 def far_fraction(survey: Survey, nuisances: Nuisances) -> float:
     """The far sidelobes' power over the core's."""
-    shown = survey.psf is not None or bool(nuisances.far_sidelobes)
-    return shown * float(survey.far_power.mean() / (survey.dirty_beam**2).sum())
+    return float(far_power(survey, nuisances).mean() / (survey.dirty_beam**2).sum())
 
 
 def clustering_in_beam(survey: Survey, w_1deg: float) -> float:

@@ -26,26 +26,39 @@ _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fract
 class Fit:
     """Draws of the count curve and of the nuisances' standard normal variables, and how well the best one fits.
 
-    ``misfit`` is chi-squared with ``n_features`` degrees of freedom. ``pulls`` is each feature's observed minus
-    predicted value over its error, in the zone where that is largest. ``score`` and ``information`` are the slope and
-    curvature of ln(evidence) against a shift of the predicted features.
+    ``misfit`` is chi-squared with ``n_features`` degrees of freedom. What only tests and forecasts need is worked out
+    on demand, with the model taken as linear about ``best_z``.
     """
 
     curves: CountCurve
     nuisance_z: np.ndarray
-    best_nuisance_z: np.ndarray
-    best_count_z: np.ndarray
-    count_covariance: np.ndarray  # of ``best_count_z``, with the model taken as linear there
     misfit: float
     n_features: int
-    pulls: np.ndarray
-    score: np.ndarray
-    information: np.ndarray
+    best_z: np.ndarray
+    likelihood: "FeatureLikelihood"
+
+    @property
+    def best_nuisance_z(self) -> np.ndarray:
+        return self.likelihood.nuisance_z(self.best_z[None])[0]
+
+    @property
+    def best_count_z(self) -> np.ndarray:
+        return self.best_z[: self.likelihood.n_counts]
+
+    @property
+    def count_covariance(self) -> np.ndarray:
+        slopes, n = finite_differences(self.likelihood.residuals)(self.best_z[None])[0], self.likelihood.n_counts
+        return np.linalg.inv(slopes.T @ slopes + np.eye(len(self.best_z)))[:n, :n]
+
+    @property
+    def pulls(self) -> np.ndarray:
+        return self.likelihood.pulls(self.best_z)
 
     def unexplained(self, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How much of each row of ``patterns`` the features hold beyond what any sky gives them, and its error."""
-        precision = ((patterns @ self.information) * patterns).sum(axis=1)
-        return patterns @ self.score / precision, precision**-0.5
+        score, information = self.likelihood.score(self.best_z)
+        precision = ((patterns @ information) * patterns).sum(axis=1)
+        return patterns @ score / precision, precision**-0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +117,16 @@ class FeatureLikelihood:
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
         self._noise = names.index("noise") if "noise" in names and len(self._zones) > 1 else None
-        self._n_counts = len(prior.names)
-        self.n_parameters = self._n_counts + len(self._free) + (len(self._zones) if self._noise is not None else 0)
+        self.n_counts = len(prior.names)
+        self.n_parameters = self.n_counts + len(self._free) + (len(self._zones) if self._noise is not None else 0)
 
     def nuisance_z(self, z: np.ndarray) -> np.ndarray:
         values = np.zeros((len(z), len(self._inputs.nuisances.names)))
-        values[:, self._free] = z[:, self._n_counts : self._n_counts + len(self._free)]
+        values[:, self._free] = z[:, self.n_counts : self.n_counts + len(self._free)]
         return values
 
     def _zone_inputs(self, z: np.ndarray) -> list[np.ndarray]:
-        counts = np.exp(self._prior.curves(z[:, : self._n_counts]).ln_n)
+        counts = np.exp(self._prior.curves(z[:, : self.n_counts]).ln_n)
         nuisances = self._inputs.nuisances.effects(self.nuisance_z(z))
         inputs = [self._inputs.joined(counts @ weights, nuisances) for weights in self._weights]
         if self._noise is not None:
@@ -148,21 +161,11 @@ class FeatureLikelihood:
         draws = np.vstack(
             [z[None][:0], *(randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes)]
         )
-        slopes = jacobian(z[None])[0]
-        return Fit(
-            self._prior.curves(draws[:, : self._n_counts]),
-            self.nuisance_z(draws),
-            self.nuisance_z(z[None])[0],
-            z[: self._n_counts],
-            np.linalg.inv(slopes.T @ slopes + np.eye(len(z)))[: self._n_counts, : self._n_counts],
-            best.misfit + self._unexplained,
-            sum(map(len, self._observed)),
-            self._pulls(z),
-            *self._score(z),
-        )
+        curves, n_features = self._prior.curves(draws[:, : self.n_counts]), sum(map(len, self._observed))
+        return Fit(curves, self.nuisance_z(draws), best.misfit + self._unexplained, n_features, z, self)
 
-    def _score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With the model taken as linear about ``z``, and every parameter marginalised."""
+    def score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slope and curvature of ln(evidence) against a shift of the predicted features."""
         emulator = self._emulator
 
         def offsets(z: np.ndarray) -> np.ndarray:
@@ -174,7 +177,8 @@ class FeatureLikelihood:
         weights = np.linalg.solve(linalg.block_diag(*self._covariances) + slopes @ slopes.T, shift.T)
         return (slopes @ z - offsets(z[None])[0]) @ weights, shift @ weights
 
-    def _pulls(self, z: np.ndarray) -> np.ndarray:
+    def pulls(self, z: np.ndarray) -> np.ndarray:
+        """Each feature's observed minus predicted value over its error, in the zone where that is largest."""
         colour = linalg.inv(self._emulator.whitening)
         pulls = [
             (zone.features - self._emulator.features(inputs[0])) / np.sqrt((colour.T @ covariance @ colour).diagonal())
