@@ -58,8 +58,11 @@ def most_workers(task_bytes: float) -> int:
 def _local_client(workers: int, task_bytes: float, stack: ExitStack) -> Any:
     if (workers := most_workers(task_bytes) if workers == ALL_CORES else workers) == 1:
         return None
+    import dask
     from distributed import Client, LocalCluster
 
+    # A thread's own heap cannot keep arrays of over 64 MB for the next task.
+    stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1}))
     local = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,

@@ -5,9 +5,10 @@ import hashlib
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -77,18 +78,19 @@ def work_folder(*key: Any) -> Iterator[Path]:
 
 def resumable_map(
     function: Callable[[T], bytes], items: Sequence[T], folder: Path, step: str, keys: Sequence[Any] | None = None
-) -> list[Path]:
-    """Files holding ``function(item)`` for each item; those that an earlier run finished are kept.
+) -> Iterator[Path]:
+    """Yield a file holding ``function(item)`` for each item; those that an earlier run finished are kept.
 
     Workers return bytes and this process writes them, so a cluster needs no shared disk. A piece is known by its item,
     or by its entry in ``keys``.
     """
     paths = [folder / f"{digest(step, item)}.piece" for item in (keys or items)]
-    missing = [(item, path) for item, path in zip(items, paths, strict=True) if not path.exists()]
-    results = tracked(parallel_map(function, [item for item, _ in missing]), step, len(missing))
-    for (_, path), content in zip(missing, results, strict=True):
-        replace_bytes(path, content)
-    return paths
+    missing = [not path.exists() for path in paths]
+    results = tracked(parallel_map(function, list(compress(items, missing))), step, sum(missing))
+    for path, is_missing in zip(paths, missing, strict=True):
+        if is_missing:
+            replace_bytes(path, next(results))
+        yield path
 
 
 def pack(arrays: Mapping[str, Any]) -> bytes:
@@ -103,7 +105,7 @@ def unpack(path: Path) -> Arrays:
         return dict(file)
 
 
-def unpack_joined(paths: Sequence[Path]) -> Arrays:
+def unpack_joined(paths: Iterable[Path]) -> Arrays:
     """The arrays of several pieces, joined along their first axis."""
     pieces = [unpack(path) for path in paths]
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

@@ -29,16 +29,19 @@ def clean(dirty: np.ndarray, psf_core: np.ndarray, settings: Clean) -> tuple[np.
     dirty_k = fft.rfft2(dirty)
     model_k = np.zeros_like(dirty_k)
     residual, residual_k = dirty, dirty_k
+    smoothed, components = np.zeros((2, len(scales), *shape), dirty.dtype)
     for _ in range(_MAX_MAJOR_CYCLES):
         peak = float(max(residual.max(), -residual.min()))
         if peak <= settings.threshold_ujy:
             break
         stop = max(settings.threshold_ujy, settings.minor_fraction * peak)
-        smoothed = np.stack([residual, *(fft.irfft2(residual_k * scale, shape) for scale in scales[1:])])
-        components = np.zeros_like(smoothed)
+        smoothed[0] = residual
+        for scale in range(1, len(scales)):
+            smoothed[scale] = fft.irfft2(residual_k * scales[scale], shape)
         used = minor_cycle(smoothed, components, patches, preference, stop, settings.gain)
         for scale in np.flatnonzero(used):
             model_k += fft.rfft2(components[scale]) * scales[scale]
+            components[scale] = 0
         residual_k = dirty_k - model_k * psf
         residual = fft.irfft2(residual_k, shape)
         if stop == settings.threshold_ujy:
