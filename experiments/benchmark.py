@@ -13,7 +13,7 @@ import timeit
 import numpy as np
 import psutil
 import scipy.fft
-from common import DATASETS, arguments
+from common import DATASETS, arguments, how_many
 from scores import print_table
 
 import radiocnn
@@ -80,9 +80,9 @@ def wsclean(given):
 
 
 def data_set(given):
-    """The CNN paper's 26,000 tiles, on one worker and on two."""
+    """The CNN paper's 26,000 tiles, which are 65 maps, on one worker and on two."""
     folder = scratch(given)
-    maps = "pixels = 256\ntrain = 4" if given.small else "train = 63"
+    maps = "pixels = 256\ntrain = 4" if given.small else f"train = {how_many(given, 65) - 2}"
     (folder / "paper.toml").write_text(
         f'base = "{DATASETS / "family.toml"}"\n[maps]\n{maps}\nvalidation = 2\ncalibration = 0\n'
     )

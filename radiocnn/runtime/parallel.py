@@ -22,6 +22,10 @@ R = TypeVar("R")
 ALL_CORES = -1
 CONNECT_SECONDS = 20
 _ONE_THREAD = dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"], "1")
+_LOCAL_SETTINGS = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,  # a thread's own heap cannot keep arrays of over 64 MB
+    "distributed.worker.profile.enabled": False,
+}
 _connect: ContextVar[Callable[[], Any]] = ContextVar("cluster", default=lambda: None)
 
 
@@ -61,8 +65,7 @@ def _local_client(workers: int, task_bytes: float, stack: ExitStack) -> Any:
     import dask
     from distributed import Client, LocalCluster
 
-    # A thread's own heap cannot keep arrays of over 64 MB for the next task.
-    stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1}))
+    stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
     local = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
@@ -74,7 +77,7 @@ def _local_client(workers: int, task_bytes: float, stack: ExitStack) -> Any:
         silence_logs=logging.CRITICAL,
         env=_ONE_THREAD,
     )
-    return stack.enter_context(Client(stack.enter_context(local), set_as_default=False))
+    return stack.enter_context(Client(stack.enter_context(local), set_as_default=False, direct_to_workers=True))
 
 
 def _remote_client(scheduler: str, stack: ExitStack) -> Any:
