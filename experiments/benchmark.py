@@ -209,7 +209,8 @@ def large_map(given):
             [part.get("test", row * repeats + column).restored for column in range(repeats)] for row in range(repeats)
         ]
         pixels = np.block(blocks)
-        pixels[::2500] = pixels[:, ::2500] = np.nan  # the sky jumps at the seams
+        seams = np.arange(side) % 2500 < 3  # the sky jumps there, and some commands read only every third pixel
+        pixels[seams] = pixels[:, seams] = np.nan
         mosaic = radiocnn.RadioMap.from_array(pixels, 3.5, part.simulator.survey.beam, 940e6)
         radiocnn.write_map(mosaic, image)
         x, y = np.random.default_rng(0).uniform(0, side - 1, (2, round(1e6 * (repeats / 6) ** 2)))
@@ -218,7 +219,11 @@ def large_map(given):
         for name, *words in runs + [["measure", "--name", "mosaic", "--workers", given.workers]] * (repeats == 6):
             out = ["--out", folder / name] * (name != "inspect")
             rows.append([name, side, *command(name, image, *words, *out)])
-    print_table(["", "pixels a side", "wall s", "peak GB a process"], rows)
+            if name in ("infer", "pofd", "measure"):
+                counts = radiocnn.Counts.read(folder / name)
+                truth = part.simulator.sky.centre.integrate(counts.bins.edges_ujy)
+                rows[-1].append(int(radiocnn.Coverage(counts.draws[None], truth[None]).in_hdi(0.95).sum()))
+    print_table(["", "pixels a side", "wall s", "peak GB a process", "bins held at 95%"], rows)
 
 
 if __name__ == "__main__":

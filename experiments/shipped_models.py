@@ -1,11 +1,14 @@
 """The shipped models: their intervals on maps with all their nuisances, and what they refuse."""
 
+from dataclasses import replace
+
 import numpy as np
 from common import TEST_SEED, answer, arguments, cached, how_many
 from scipy import ndimage
 from scores import COVERAGE_HEADER, coverage_row, print_bins, print_table
 
 import radiocnn
+from radiocnn.simulation.skies import Family
 
 MODELS = ["emu-paper", "emu"]
 
@@ -73,5 +76,22 @@ def refusals(given):
     print_table(COVERAGE_HEADER, rows)
 
 
+def surveys(given):
+    """Many-map ``infer``. A survey's fields share counts from the prior, but each has its own noise and nuisances."""
+    fields = radiocnn.load_recipe("emu").resized(pixels=384 if given.small else 1280, seed=TEST_SEED + 4)
+    simulator, n_fields = fields.simulator, 2 if given.small else 16
+
+    def case(k):
+        curve = simulator.sky.draw(np.random.default_rng([simulator.seed, k]))
+        survey = replace(fields, simulator=replace(simulator, sky=Family(curve)))
+        maps = [radiocnn.mock_field(survey, k * n_fields + i).restored for i in range(n_fields)]
+        found = {"one field": answer(radiocnn.infer, maps[0], "emu"), "union": answer(radiocnn.infer, maps, "emu")}
+        return {"truth": curve.integrate(simulator.bins.edges_ujy)} | found
+
+    cases = [cached(given.out / "surveys" / f"{k}.json", lambda k=k: case(k)) for k in range(how_many(given, 30, 1))]
+    truths = [found.pop("truth") for found in cases]
+    print_table(COVERAGE_HEADER, [coverage_row(kind, [found[kind] for found in cases], truths) for kind in cases[0]])
+
+
 if __name__ == "__main__":
-    arguments(__doc__, {"calibration": calibration, "refusals": refusals}, MODELS)
+    arguments(__doc__, {"calibration": calibration, "refusals": refusals, "surveys": surveys}, MODELS)

@@ -72,3 +72,7 @@ def assert_refused(result, *words):
 
 def held(counts, truth, level=95):
     return (counts.table[f"n_lo{level}"].value <= truth) & (truth <= counts.table[f"n_hi{level}"].value)
+
+
+def part(image, rows, columns):
+    return image.with_pixels(image.read()[rows, columns])

@@ -2,27 +2,22 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from astropy.table import Table
-from helpers import held, tiny
+from helpers import held, part, tiny
 from scipy import ndimage
 
 import radiocnn
 from radiocnn import RadioMap, Refusal
 from radiocnn.model.evaluation import calibrated
+from radiocnn.network.posterior import Zone
 from radiocnn.simulation.skies import Family
 
 
 @pytest.fixture(scope="module")
 def mock():
     return radiocnn.mock_field(tiny(maps={"test_pixels": 1024}), 50)
-
-
-def part(image, rows, columns):
-    return image.with_pixels(image.read()[rows, columns])
 
 
 def test_counts_hold_the_truth_and_errors_shrink_with_area(tiny_model, mock):
@@ -111,32 +106,18 @@ def test_shipped_models_find_the_noise_level_under_a_bright_sky(name, noise_ujy)
     assert held(counts, mock.expected)[5:].all()
 
 
-def test_many_maps_carry_on_past_a_bad_one(tiny_model, mock, tmp_path):
-    for i in range(2):
-        radiocnn.write_map(part(mock.restored, slice(512 * i, 512 * i + 512), slice(None)), tmp_path / f"{i}.fits")
-    (tmp_path / "fields.csv").write_text("map,residual\n0.fits,\nlost.fits,\n1.fits,\n")
-    both = radiocnn.infer(field_list=tmp_path / "fields.csv", model=tiny_model, out=tmp_path / "out")
-    fields = Table.read(tmp_path / "out" / "fields.ecsv")
-    assert [status == "ok" for status in fields["status"]] == [True, False, True]
-    assert "lost.fits does not exist" in fields["status"][1]
-    whole = radiocnn.infer(mock.restored, tiny_model)
-    assert (np.abs(np.log(both.n / whole.n)) < 0.7 * whole.ln_sigma).all()
-    assert both.table["n_std"][-1] < fields["n_std"][0, -1]
+def test_a_huge_map_counts_as_less_area_only_where_it_shows_the_models_flaws():
+    model, rng = radiocnn.load_model("emu"), np.random.default_rng(0)
+    exact = model.network.mean_features(model.prior.centre)
+    one_tile = np.linalg.solve(model.network.emulator.whitening.T, rng.standard_normal(len(exact)))
 
+    def fit(model, flaw):
+        return model.posterior([Zone(exact + flaw * one_tile, 1e5, np.ones(1))], False, 2, rng).fit
 
-def test_many_maps_resume_and_read_only_changed_fields_again(tiny_model, mock, tmp_path, monkeypatch):
-    paths, totals = [tmp_path / f"{i}.fits" for i in range(3)], []
-    for i, path in enumerate(paths):
-        radiocnn.write_map(part(mock.restored, slice(300 * i, 300 * i + 300), slice(300)), path)
-    with monkeypatch.context() as patch, pytest.raises(OSError):  # the disk fills at the very last step
-        patch.setattr(radiocnn.Counts, "write", Mock(side_effect=OSError))
-        radiocnn.infer(paths, tiny_model, out=tmp_path / "out")
-    paths[2].unlink()
-    radiocnn.write_map(part(mock.restored, slice(300), slice(400, 900)), paths[2])
-    with radiocnn.progress(lambda step, done, total: (step, done) == ("Counting fields", 0) and totals.append(total)):
-        resumed, unbroken = (radiocnn.infer(paths, tiny_model) for _ in range(2))
-    assert totals == [1, 3]
-    np.testing.assert_array_equal(resumed.draws, unbroken.draws)
+    largest = model.calibration.largest_misfit(1e5, len(exact))
+    assert fit(model, 0).likelihood.zones[0].n_tiles == 1e5
+    assert fit(model, 0.06).misfit < largest < fit(replace(model, calibration=None), 0.06).misfit
+    assert fit(model, 0.3).misfit > largest
 
 
 def test_threads_do_not_share_a_networks_weights(tiny_model):

@@ -36,14 +36,6 @@ class TileSums:
         """Some of the tiles. The spectrum stays that of all."""
         return TileSums(self.n_valid[tiles], self.sums[tiles], self.level[tiles], self.spectrum)
 
-    def condensed(self) -> "TileSums":
-        """With tiles of the same noise, to 1%, added together."""
-        used = self[self.n_valid > 0]
-        groups = np.unique(np.rint(100 * np.log(used.level)), return_inverse=True)[1]
-        members = np.equal.outer(np.arange(groups.max() + 1), groups).astype(float)
-        n_valid = members @ used.n_valid
-        return TileSums(n_valid, members @ used.sums, members @ (used.level * used.n_valid) / n_valid, self.spectrum)
-
     @property
     def n_tiles(self) -> float:
         """The valid area, in whole tiles."""

@@ -35,9 +35,9 @@ def require_no_stripes(model: Model, name: str, tiles: TileSums) -> None:
         )
 
 
-def require_explained(model: Model, name: str, tiles: TileSums, fit: Fit) -> None:
+def require_explained(model: Model, name: str, n_tiles: float, fit: Fit) -> None:
     assert isinstance(model.calibration, Widening) and isinstance(model.network, PooledNetwork)
-    largest = model.calibration.largest_misfit(tiles.n_tiles, fit.n_features)
+    largest = model.calibration.largest_misfit(n_tiles, fit.n_features)
     if fit.misfit <= largest and np.abs(fit.best_nuisance_z).max(initial=0) < _NUISANCE_SIGMA:
         return
     names = model.recipe.simulator.nuisances.names

@@ -19,6 +19,8 @@ from radiocnn.simulation.priors import count_prior
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
 
+_TRUSTED_TILES = 100  # a model that fails on so few is wrong for the map, however small its calibration maps were
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -84,9 +86,24 @@ class Model:
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
         assert isinstance(self.network, PooledNetwork)
-        fit = self.network.fit(zones, self.prior, ("clean_depth",) * own_clean, n_draws, rng)
+        known = ("clean_depth",) * own_clean
+        zones = self._trusted(zones, known, rng)
+        fit = self.network.fit(zones, self.prior, known, n_draws, rng)
         parts = np.array_split(fit.curves.ln_n, math.ceil(n_draws / 500))
         draws = np.concatenate([replace(fit.curves, ln_n=part).integrate(self.bins.edges_ujy) for part in parts])
         if isinstance(self.calibration, Widening):
             draws = self.calibration.apply(draws, sum(zone.n_tiles for zone in zones), fit.misfit, fit.n_features)
         return Estimate(draws, fit)
+
+    def _trusted(self, zones: list[Zone], known: tuple[str, ...], rng: np.random.Generator) -> list[Zone]:
+        """A large enough map shows flaws in any model. It then counts as less area, down to the largest calibrated."""
+        assert isinstance(self.network, PooledNetwork)
+        if not isinstance(self.calibration, Widening):
+            return zones
+        least = max(self.calibration.n_tiles[-1], _TRUSTED_TILES)
+        while (n_tiles := sum(zone.n_tiles for zone in zones)) > 1.01 * least:
+            fit = self.network.fit(zones, self.prior, known, 0, rng)
+            if fit.misfit <= self.calibration.usual_misfit(n_tiles, fit.n_features):
+                break
+            zones = [replace(zone, n_tiles=zone.n_tiles * max(least / n_tiles, 1 / 3)) for zone in zones]
+        return zones

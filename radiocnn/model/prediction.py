@@ -9,7 +9,7 @@ from bayes.least_squares import finite_differences
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.model.compatibility import matching_levels, matching_step
 from radiocnn.model.misfits import require_explained, require_no_clouds, require_no_stripes
-from radiocnn.model.model import Model
+from radiocnn.model.model import Estimate, Model
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
 from radiocnn.network.posterior import Zone
@@ -61,40 +61,32 @@ def observe(model: Model, field: Field) -> Observed:
     )
 
 
-def combine(fields: list[Observed]) -> Observed:
-    """Several maps as one. They share their nuisances, so systematic errors do not average away."""
-    areas = [field.meta["area_deg2"] for field in fields]
-    meta = {
-        "inputs": {"image": [field.name for field in fields]},
-        "frequency_hz": float(np.average([field.meta["frequency_hz"] for field in fields], weights=areas)),
-        "area_deg2": sum(areas),
-    }
-    pixel_ratio = float(np.average([field.pixel_ratio for field in fields], weights=areas))
-    tiles = TileSums.joined([field.tiles for field in fields])
-    return Observed(f"The union of {len(fields)} maps", tiles, all(f.own_clean for f in fields), pixel_ratio, meta, {})
+def predict(model: Model, observed: Observed, rng: np.random.Generator) -> Counts:
+    estimate = checked_estimate(model, observed, rng, N_DRAWS)
+    return counts_of(model, estimate, observed.pixel_ratio, observed.meta).showing(**observed.diagnostics)
 
 
-def predict(model: Model, observed: Observed, rng: np.random.Generator, n_draws: int = N_DRAWS) -> Counts:
-    """The counts, or a refusal if the simulations cannot explain the map's pooled features."""
+def checked_estimate(model: Model, observed: Observed, rng: np.random.Generator, n_draws: int) -> Estimate:
+    """Refused if the simulations cannot explain the map's pooled features."""
     if isinstance(model.network, PooledNetwork):
         require_no_stripes(model, observed.name, observed.tiles)
     estimate = model.estimate(observed.tiles, observed.own_clean, n_draws, rng)
-    meta = {
-        "method": f"network ({model.network.name})",
-        "model": model.label,
-        "survey": str(model.survey),
-    } | observed.meta
+    if estimate.fit is not None:
+        require_explained(model, observed.name, observed.tiles.n_tiles, estimate.fit)
+        require_no_clouds(model, observed.name, observed.tiles, estimate.fit)
+    return estimate
+
+
+def counts_of(model: Model, estimate: Estimate, pixel_ratio: float, meta: dict[str, Any]) -> Counts:
+    meta = {"method": f"network ({model.network.name})", "model": model.label, "survey": str(model.survey)} | meta
     parameters = {}
     if estimate.fit is not None:
-        require_explained(model, observed.name, observed.tiles, estimate.fit)
-        require_no_clouds(model, observed.name, observed.tiles, estimate.fit)
         meta |= {"misfit": estimate.fit.misfit, "misfit_bins": estimate.fit.n_features}
         nuisances = model.recipe.simulator.nuisances
         values = nuisances.values(estimate.fit.nuisance_z)
         lone = [name for name in nuisances.names if nuisances.names.count(name) == 1]
         parameters = {name: values[name][:, 0] for name in lone}
-    counts = Counts.from_draws(estimate.draws / observed.pixel_ratio, model.prior_draws, model.bins, meta, parameters)
-    return counts.showing(**observed.diagnostics)
+    return Counts.from_draws(estimate.draws / pixel_ratio, model.prior_draws, model.bins, meta, parameters)
 
 
 def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) -> Counts:

@@ -55,9 +55,10 @@ class PooledNetwork:
     def summarise(self, prepared: Prepared) -> TileSums:
         return summarise(self.backbone, prepared)
 
-    def mean_features(self, curve: CountCurve) -> np.ndarray:
-        """For a sky at the survey's own noise, with every nuisance at its median."""
-        return self.emulator.features(self.inputs.of_map(curve, np.zeros(len(self.inputs.nuisances.names)), 1.0))
+    def mean_features(self, curve: CountCurve, nuisance_z: np.ndarray | None = None, level: float = 1.0) -> np.ndarray:
+        """By default at the survey's own noise, with every nuisance at its median."""
+        nuisance_z = np.zeros(len(self.inputs.nuisances.names)) if nuisance_z is None else nuisance_z
+        return self.emulator.features(self.inputs.of_map(curve, nuisance_z, level))
 
     def fit(
         self, zones: list[Zone], prior: CountPrior, known: tuple[str, ...], n_draws: int, rng: np.random.Generator

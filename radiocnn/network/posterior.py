@@ -54,6 +54,13 @@ class Fit:
     def pulls(self) -> np.ndarray:
         return self.likelihood.pulls(self.best_z)
 
+    @property
+    def leftover(self) -> np.ndarray:
+        """The observed features less the best fit's, averaged over the zones."""
+        zones = self.likelihood.zones
+        offsets = [zone.features for zone in zones] - self.likelihood.features(self.best_z)
+        return np.average(offsets, axis=0, weights=[zone.n_tiles for zone in zones])
+
     def unexplained(self, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How much of each row of ``patterns`` the features hold beyond what any sky gives them, and its error."""
         score, information = self.likelihood.score(self.best_z)
@@ -107,7 +114,7 @@ class FeatureLikelihood:
         self, emulator: Emulator, inputs: Inputs, prior: CountPrior, zones: list[Zone], known: tuple[str, ...]
     ) -> None:
         self._emulator, self._inputs, self._prior = emulator, inputs, prior
-        self._zones = zones
+        self.zones = zones
         self._observed = [emulator.whitened(zone.features) for zone in zones]
         self._weights = [
             np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
@@ -116,9 +123,9 @@ class FeatureLikelihood:
         self._loose_gains = gains.T @ gains
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
-        self._noise = names.index("noise") if "noise" in names and len(self._zones) > 1 else None
+        self._noise = names.index("noise") if "noise" in names and len(self.zones) > 1 else None
         self.n_counts = len(prior.names)
-        self.n_parameters = self.n_counts + len(self._free) + (len(self._zones) if self._noise is not None else 0)
+        self.n_parameters = self.n_counts + len(self._free) + (len(self.zones) if self._noise is not None else 0)
 
     def nuisance_z(self, z: np.ndarray) -> np.ndarray:
         values = np.zeros((len(z), len(self._inputs.nuisances.names)))
@@ -138,7 +145,7 @@ class FeatureLikelihood:
         """Take the covariance at ``z``, and reduce each zone's features to the few that any sky can move."""
         emulator = self._emulator
         self._reduced, self._unexplained, self._covariances = [], 0.0, []
-        for zone, observed, inputs in zip(self._zones, self._observed, self._zone_inputs(z[None]), strict=True):
+        for zone, observed, inputs in zip(self.zones, self._observed, self._zone_inputs(z[None]), strict=True):
             self._covariances.append(emulator.covariance(inputs[0], zone.n_tiles) + self._loose_gains)
             factor = linalg.cholesky(self._covariances[-1], lower=True)
             span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
@@ -173,15 +180,17 @@ class FeatureLikelihood:
             return np.hstack([emulator.predict(inputs) - observed for inputs, observed in pairs])
 
         slopes = finite_differences(offsets)(z[None])[0]
-        shift = np.tile(emulator.whitening, len(self._zones))
+        shift = np.tile(emulator.whitening, len(self.zones))
         weights = np.linalg.solve(linalg.block_diag(*self._covariances) + slopes @ slopes.T, shift.T)
         return (slopes @ z - offsets(z[None])[0]) @ weights, shift @ weights
+
+    def features(self, z: np.ndarray) -> np.ndarray:
+        """The mean features of each zone."""
+        return np.array([self._emulator.features(inputs[0]) for inputs in self._zone_inputs(z[None])])
 
     def pulls(self, z: np.ndarray) -> np.ndarray:
         """Each feature's observed minus predicted value over its error, in the zone where that is largest."""
         colour = linalg.inv(self._emulator.whitening)
-        pulls = [
-            (zone.features - self._emulator.features(inputs[0])) / np.sqrt((colour.T @ covariance @ colour).diagonal())
-            for zone, inputs, covariance in zip(self._zones, self._zone_inputs(z[None]), self._covariances, strict=True)
-        ]
-        return np.take_along_axis(np.array(pulls), np.abs(pulls).argmax(axis=0)[None], 0)[0]
+        errors = [np.sqrt((colour.T @ covariance @ colour).diagonal()) for covariance in self._covariances]
+        pulls = ([zone.features for zone in self.zones] - self.features(z)) / errors
+        return np.take_along_axis(pulls, np.abs(pulls).argmax(axis=0)[None], 0)[0]

@@ -39,7 +39,7 @@ def clean(dirty: np.ndarray, psf_core: np.ndarray, settings: Clean) -> tuple[np.
         for scale in range(1, len(scales)):
             smoothed[scale] = fft.irfft2(residual_k * scales[scale], shape)
         used = minor_cycle(smoothed, components, patches, preference, stop, settings.gain)
-        for scale in np.flatnonzero(used):
+        for scale in np.flatnonzero(used).tolist():
             model_k += fft.rfft2(components[scale]) * scales[scale]
             components[scale] = 0
         residual_k = dirty_k - model_k * psf

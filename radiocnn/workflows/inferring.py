@@ -1,9 +1,8 @@
 """``radiocnn infer``: counts from a trained model, for one map or many."""
 
-import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from astropy.table import Table
 
-from radiocnn.data.tiles import TileSums
 from radiocnn.preparation.field import MapOptions, open_field
 from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.refusal import Refusal
@@ -26,10 +24,8 @@ from radiocnn.workflows.keeping import load_model
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
-    from radiocnn.model.prediction import Observed
 
 _PER_FIELD = ("residual", "rms_map", "weight_map", "mask", "frequency_map")
-_FIELD_DRAWS = 400
 Job = tuple[MapLike, MapOptions]
 
 
@@ -101,7 +97,7 @@ def _read_field_list(path: str | Path) -> tuple[list[Any], dict[str, list[Any]]]
 
 
 def _infer_many(model: "Model", given: list[tuple[MapLike, MapOptions]], delivery: Delivery) -> Counts:
-    from radiocnn.model.prediction import combine, predict
+    from radiocnn.model.union import count_union
 
     names = [image.name if isinstance(image, RadioMap) else str(image) for image, _ in given]
     jobs = [_from_anywhere(*field) for field in given]
@@ -111,28 +107,20 @@ def _infer_many(model: "Model", given: list[tuple[MapLike, MapOptions]], deliver
     keys = [digest(_stamps(*job)) for job in jobs]
     with work_folder("infer", model.network, model.calibration, delivery.seed, names) as work:
         paths = resumable_map(partial(_one_field, model, delivery.seed), jobs, work, "Counting fields", keys)
-        pieces = [unpack(path) for path in paths]
-        notes = [json.loads(str(piece["note"])) for piece in pieces]
-        refused = {name: note["status"] for name, note in zip(names, notes, strict=True) if note["status"] != "ok"}
-        good = [_observed(*field) for field in zip(names, pieces, notes, strict=True) if field[2]["status"] == "ok"]
-        if good:
-            counts = predict(model, combine(good), delivery.rng).noting(refused=refused)
-            return delivery.deliver(counts.showing(fields={"table": _field_table(names, pieces, notes)}))
-    raise Refusal(f"Every field was refused, the first because: {notes[0]['status']}")
+        fields = [unpack(path) for path in paths]
+        refused = {name: str(field["refused"]) for name, field in zip(names, fields, strict=True) if "refused" in field}
+        if good := [field for field in fields if "refused" not in field]:
+            counts = count_union(model, [name for name in names if name not in refused], good, delivery.rng)
+            return delivery.deliver(counts.noting(refused=refused).showing(fields={"table": _table(names, fields)}))
+    raise Refusal(f"Every field was refused, the first because: {fields[0]['refused']}")
 
 
-def _observed(name: str, piece: Arrays, note: dict[str, Any]) -> "Observed":
-    from radiocnn.model.prediction import Observed
-
-    tiles = TileSums(*(piece[field.name] for field in fields(TileSums)))
-    return Observed(name, tiles, note["own_clean"], note["pixel_ratio"], note["meta"], {})
-
-
-def _field_table(names: list[str], pieces: list[Arrays], notes: list[dict[str, Any]]) -> Table:
-    table = Table({"map": names, "status": [note["status"] for note in notes]}, meta={"format_version": FORMAT_VERSION})
-    table["area_deg2"] = [note.get("meta", {}).get("area_deg2", 0.0) for note in notes]
+def _table(names: list[str], fields: list[Arrays]) -> Table:
+    table = Table({"map": names}, meta={"format_version": FORMAT_VERSION})
+    table["status"] = [str(field.get("refused", "ok")) for field in fields]
+    table["area_deg2"] = [float(field.get("area_deg2", 0)) for field in fields]
     for column in ("n", "n_std"):
-        table[column] = [piece.get(column, np.full(N_BINS, np.nan)) for piece in pieces]
+        table[column] = [field.get(column, np.full(N_BINS, np.nan)) for field in fields]
         table[column].unit = "deg-2"
     return table
 
@@ -161,17 +149,12 @@ def _stamps(image: MapLike, options: MapOptions) -> tuple[Any, ...]:
 
 
 def _one_field(model: "Model", seed: int, job: Job) -> bytes:
-    from radiocnn.model.prediction import observe, predict
+    from radiocnn.model.prediction import observe
+    from radiocnn.model.union import count_field
 
-    note: Mapping[str, Any]
     try:
-        observed = observe(model, open_field(*job))
-        counts = predict(model, observed, np.random.default_rng(seed), _FIELD_DRAWS)
+        return pack(count_field(model, observe(model, open_field(*job)), np.random.default_rng(seed)))
     except Refusal as refusal:
-        return pack({"note": json.dumps({"status": str(refusal)})})
+        return pack({"refused": str(refusal)})
     except (ArithmeticError, ValueError) as error:  # one freak among a thousand fields must not stop the rest
-        return pack({"note": json.dumps({"status": f"{getattr(job[0], 'name', '')} could not be fitted ({error})."})})
-    note = {"status": "ok", "own_clean": observed.own_clean, "pixel_ratio": observed.pixel_ratio, "meta": observed.meta}
-    return pack(
-        {"note": json.dumps(note), "n": counts.n, "n_std": counts.draws.std(axis=0), **vars(observed.tiles.condensed())}
-    )
+        return pack({"refused": f"{getattr(job[0], 'name', '')} could not be fitted ({error})."})
