@@ -88,7 +88,7 @@ def surveys(given):
         found = {"one field": answer(radiocnn.infer, maps[0], "emu"), "union": answer(radiocnn.infer, maps, "emu")}
         return {"truth": curve.integrate(simulator.bins.edges_ujy)} | found
 
-    cases = [cached(given.out / "surveys" / f"{k}.json", lambda k=k: case(k)) for k in range(how_many(given, 30, 1))]
+    cases = [cached(given.out / "surveys" / f"{k}.json", lambda k=k: case(k)) for k in range(how_many(given, 60, 1))]
     truths = [found.pop("truth") for found in cases]
     print_table(COVERAGE_HEADER, [coverage_row(kind, [found[kind] for found in cases], truths) for kind in cases[0]])
 

@@ -41,7 +41,8 @@ def count_field(model: Model, observed: Observed, rng: np.random.Generator) -> A
     return found | {"count_z": fit.best_count_z, "nuisance_z": fit.best_nuisance_z, "leftover": fit.leftover}
 
 
-def count_union(model: Model, names: list[str], fields: Sequence[Arrays], rng: np.random.Generator) -> Counts:
+def count_union(model: Model, named: Sequence[tuple[str, Arrays]], rng: np.random.Generator) -> Counts:
+    names, fields = map(list, zip(*named, strict=True))
     weights = [field["n_tiles"] for field in fields]
     mean = {key: np.average([field[key] for field in fields], axis=0, weights=weights) for key in fields[0]}
     n_tiles, area_deg2 = (float(sum(field[key] for field in fields)) for key in ("n_tiles", "area_deg2"))

@@ -109,8 +109,8 @@ def _infer_many(model: "Model", given: list[tuple[MapLike, MapOptions]], deliver
         paths = resumable_map(partial(_one_field, model, delivery.seed), jobs, work, "Counting fields", keys)
         fields = [unpack(path) for path in paths]
         refused = {name: str(field["refused"]) for name, field in zip(names, fields, strict=True) if "refused" in field}
-        if good := [field for field in fields if "refused" not in field]:
-            counts = count_union(model, [name for name in names if name not in refused], good, delivery.rng)
+        if good := [(name, field) for name, field in zip(names, fields, strict=True) if "refused" not in field]:
+            counts = count_union(model, good, delivery.rng)
             return delivery.deliver(counts.noting(refused=refused).showing(fields={"table": _table(names, fields)}))
     raise Refusal(f"Every field was refused, the first because: {fields[0]['refused']}")
 
