@@ -84,7 +84,19 @@ def test_a_cluster_and_a_server_give_what_one_process_does(dask_cluster, mlflow_
     radiocnn.write_map(maps[0], "first.fits")
     maps[0] = "first.fits"
     alone = radiocnn.simulate(RECIPE, out=tmp_path / "alone.h5")
-    expected = radiocnn.infer(maps, radiocnn.train(alone, settings=SETTINGS))
+    left = []
+
+    def interrupt_once(step, done, total):
+        if (step, done) == ("Simulating", 0):
+            left.append(total)
+        if (step, done, len(left)) == ("Simulating", 2, 1):
+            raise KeyboardInterrupt
+
+    with radiocnn.progress(interrupt_once):
+        with pytest.raises(KeyboardInterrupt):
+            radiocnn.train(alone, settings=SETTINGS)
+        expected = radiocnn.infer(maps, radiocnn.train(alone, settings=SETTINGS))
+    assert left == [2, 1]  # so the run that the cluster has to match is a resumed one
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
     with radiocnn.progress(lambda step, done, total: done == 150 and victim.kill()):

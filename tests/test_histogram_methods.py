@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from astropy.table import Table
-from helpers import held, tiny
+from helpers import held, part, tiny
 
 import radiocnn
 from bayes.curve import trecs_like
@@ -58,6 +58,17 @@ def test_pofd_holds_the_truth_where_the_poisson_likelihood_is_too_sure(mock):
     assert held(counts, mock.expected + TRUTH).sum() >= 9 and counts.ln_sigma[-1] < 0.12
     assert counts.meta["misfit_p"] > 1e-3
     assert radiocnn.pofd(mock.restored, likelihood="poisson", **options).ln_sigma[-1] < 0.75 * counts.ln_sigma[-1]
+
+
+def test_errors_stop_shrinking_on_the_largest_maps(mock, monkeypatch):
+    def scatter(image):
+        setup = Setup.of(Field(image), None, settings := FitSettings(nuisances=radiocnn.Nuisances(noise=0.05)))
+        return np.trace(fit_total(setup, Pixels.gather(setup), settings).problem.histograms[0].covariance)
+
+    quarter = part(mock.restored, slice(384), slice(384))
+    assert scatter(mock.restored) == pytest.approx(scatter(quarter) / 4, rel=0.25)
+    monkeypatch.setattr("radiocnn.histogram.zones._MOST_BEAMS", 5000)  # the quarter has 9,000
+    assert scatter(mock.restored) == pytest.approx(scatter(quarter), rel=0.25)
 
 
 def test_pofd_with_uneven_noise_blanks_and_a_zero_level():

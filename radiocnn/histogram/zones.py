@@ -18,6 +18,7 @@ from radiocnn.runtime.refusal import Refusal
 
 _FEWEST_BEAMS, _SMALLEST_FRACTION = 4, 4e-4  # in a bin; rarer bins would be empty in the covariance's simulation
 _NUMERICAL_FLOOR = 3e-4  # fractional error allowed in each bin's probability
+_MOST_BEAMS = 4e5  # on larger maps errors are taken not to shrink, since the model's own are as large
 _MAX_NOISE_SD = 0.35
 _ZONE_NOISE_SD = 0.04  # the error of a zone's level
 
@@ -70,6 +71,7 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     twin = Twin(replace(survey, noise_ujy=noise_ujy), seen, bool(nuisances.far_sidelobes))
     median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
     covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.points.restored)
+    covariance *= max(pixels.overview.area_deg2 * 3600**2 / survey.beam.area_arcsec2 / _MOST_BEAMS, 1)
     errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
     covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
     correction = _uneven(first, z, i, spread / level, 0.0)

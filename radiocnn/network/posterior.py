@@ -19,6 +19,7 @@ _MAX_ZONES, _TILES_PER_ZONE = 5, 4
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _KNOWN_SPECTRUM = 0.1
 _CHUNK = 250
+_UNBIASED_TILES = 2000  # so many need no jackknife, which takes 40 kB a tile
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
 
 
@@ -92,7 +93,8 @@ def zones_of(tiles: TileSums) -> list[Zone]:
 
 
 def _features(tiles: TileSums) -> np.ndarray:
-    if tiles.n_valid.max() > tiles.n_valid.sum() / 2.5:  # too few parts to leave one out
+    too_few = tiles.n_valid.max() > tiles.n_valid.sum() / 2.5  # to leave one out
+    if too_few or tiles.n_tiles > _UNBIASED_TILES:
         return features_of(tiles.means)
     return jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)[0]
 

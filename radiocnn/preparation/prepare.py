@@ -18,7 +18,7 @@ from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.radiomap import Window, robust_rms
 
-WINDOW_SIDE = 2560
+WINDOW_SIDE = 2048
 _PEEL_SIGMA = 13.0  # the CNN paper's CLEAN limit over its noise
 _BRIGHT_PEELS = 25.0  # sources this many times the peeling threshold are masked
 _UNDO_FLOOR = 3e-3  # of the beam's transform; past it, restored minus residual no longer shows the model
