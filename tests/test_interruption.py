@@ -13,7 +13,10 @@ from test_data_sets import arrays
 
 import radiocnn
 from radiocnn import Refusal
+from radiocnn.registry.runs import recording
+from radiocnn.registry.versions import register
 from radiocnn.runtime.output import whole
+from radiocnn.workflows.keeping import SHIPPED
 
 
 def test_an_output_appears_whole_or_not_at_all(tmp_path):
@@ -86,6 +89,17 @@ def test_a_full_disk_leaves_no_data_set(tmp_path, home):
     assert_refused(cli(*arguments, cwd=tmp_path, preexec_fn=limit), "too large")
     assert {path.name for path in tmp_path.iterdir()} == {"recipe.toml", "home"}
     assert cli(*arguments, cwd=tmp_path).returncode == 0
+
+
+def test_a_resumed_job_goes_on_in_its_run_unless_that_holds_a_registered_model(home, tmp_path):
+    ids = []
+    for name in ("first.toml", "renamed.toml", "third.toml"):
+        with recording("job", memo=tmp_path / "memo") as run:
+            run.log_parameters({"data": name})
+            if name == "renamed.toml":
+                register(run, SHIPPED / "emu", "kept", {})
+        ids.append(run.id)
+    assert ids[0] == ids[1] != ids[2]
 
 
 def test_rival_and_killed_runs_leave_only_models_that_load(home):

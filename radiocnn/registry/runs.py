@@ -20,9 +20,9 @@ class Run:
         with connected() as client:
             from mlflow.entities import Param
 
-            client.log_batch(
-                self.id, params=[Param(key, str(value)[:_LONGEST_VALUE]) for key, value in parameters.items()]
-            )
+            # MLflow refuses to change a parameter, and a job may resume under another file name.
+            new = parameters.keys() - client.get_run(self.id).data.params.keys()
+            client.log_batch(self.id, params=[Param(key, str(parameters[key])[:_LONGEST_VALUE]) for key in new])
 
     def log_curves(self, curves: Mapping[str, Sequence[float]]) -> None:
         with connected() as client:
@@ -45,7 +45,11 @@ def recording(name: str, parent: Run | None = None, memo: Path | None = None) ->
     with connected() as client:
         experiment = experiment_id(client)
         earlier = memo.read_text() if memo and memo.exists() else ""
-        if earlier.isalnum() and client.search_runs([experiment], f"attributes.run_id = '{earlier}'"):
+        if (
+            earlier.isalnum()
+            and client.search_runs([experiment], f"attributes.run_id = '{earlier}'")
+            and not client.search_model_versions(f"run_id = '{earlier}'")  # a listed model's files are never rewritten
+        ):
             run = Run(earlier)
             client.update_run(run.id, "RUNNING")
         else:
