@@ -161,6 +161,8 @@ def test_a_model_folder_that_carries_code_is_refused(tiny_model, tmp_path):
     (tmp_path / "script" / "model.py").write_text("print()")
     np.savez(tmp_path / "pickled" / "arrays.npz", anything=np.array([print], object))
     record = json.loads((tmp_path / "good" / "model.json").read_text())
+    del record["sha256"]  # as whoever planted the code could
+    (tmp_path / "pickled" / "model.json").write_text(json.dumps(record))
     record["model"]["network"]["type"] = "Popen"
     (tmp_path / "type" / "model.json").write_text(json.dumps(record))
     for name in ("script", "pickled", "type"):

@@ -182,7 +182,9 @@ def test_an_rms_map_on_another_grid_with_negative_edges(tmp_path, plain):
 def test_masks_as_images_and_regions_agree(tmp_path, plain):
     y, x = np.mgrid[:160, :200]
     disc = np.hypot(x - 99, y - 79) < 20.3
-    (tmp_path / "mask.reg").write_text('# Region file format: DS9\nfk5\ncircle(150.0,-0.2,40.6")\n')
+    (tmp_path / "mask.reg").write_text(
+        '# Region file format: DS9\nfk5\ncircle(150.0,-0.2,40.6")\ncircle(330,9,1)\n'
+    )  # the second is on the far side of the sky
     for mask in (write_fits(tmp_path / "mask.fits", disc.astype("i2"), ["BUNIT"]), tmp_path / "mask.reg"):
         np.testing.assert_array_equal(np.isnan(open_field(plain, MapOptions(mask=mask)).image.read()), disc)
 

@@ -44,7 +44,7 @@ class DataSet:
         return self.recipe.count(split)
 
     def get(self, split: str, k: int) -> LabelledMap:
-        with h5py.File(self.path) as file:
+        with reading(self.path, "radiocnn data set"), h5py.File(self.path) as file:
             group = file[f"{split}/{k}"]
             image = join(self._in_ujy(group["tiles"][()]))
             curve = CountCurve(group["ln_s"][()], group["ln_n"][()])

@@ -1,8 +1,10 @@
 """A model's folder: versioned JSON, ``.npz`` and ``.weights.h5``. It holds no code, and loads without MLflow."""
 
+import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +23,20 @@ def write_model(model: Model, folder: Path) -> None:
     """Into an existing folder."""
     arrays: Arrays = {}
     bare = replace(model, network=model.network.with_weights(()), label="")
-    record = {"format_version": FORMAT_VERSION, "model": to_record(bare, arrays, "model")}
-    (folder / _DESCRIPTION).write_text(json.dumps(record, indent=1))
+    description = to_record(bare, arrays, "model")
     np.savez_compressed(folder / _ARRAYS, allow_pickle=False, **arrays)
     model.network.model.save_weights(folder / _WEIGHTS)
+    record = {"format_version": FORMAT_VERSION, "sha256": _checksum(description, folder), "model": description}
+    (folder / _DESCRIPTION).write_text(json.dumps(record, indent=1))
+
+
+def _checksum(description: Any, folder: Path) -> str:
+    """Of the description's content, however it is laid out, and of the other two files."""
+    parts = [
+        json.dumps(description, sort_keys=True).encode(),
+        *((folder / f).read_bytes() for f in (_ARRAYS, _WEIGHTS)),
+    ]
+    return hashlib.sha256(b"".join(parts)).hexdigest()
 
 
 def save_model(model: Model, path: str | Path, overwrite: bool = False) -> None:
@@ -45,6 +57,8 @@ def read_model(folder: str | Path, label: str | None = None) -> Model:
         record = json.loads((folder / _DESCRIPTION).read_text("utf-8-sig"))
         if record["format_version"] > FORMAT_VERSION:
             raise Refusal(f"{folder} was written by a newer radiocnn; upgrade to read it.")
+        if record.get("sha256") not in (None, _checksum(record["model"], folder)):
+            raise Refusal(f"{folder} cannot be read as a model, since its files were damaged or edited; copy it again.")
         model: Model = from_record(Model, record["model"], unpack(folder / _ARRAYS))
         network = model.network.model
         network.load_weights(folder / _WEIGHTS)

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,23 +28,41 @@ class ImageRegion:
 class ShapeRegion:
     """The union of DS9 shapes, less those that the file excludes with a minus sign."""
 
+    name: str
     shapes: tuple[Any, ...]
 
     def covers(self, wcs: WCS, window: Window) -> np.ndarray:
         from regions import PixCoord
 
-        included = [bool(shape.meta.get("include", True)) for shape in self.shapes]
-        inside = np.full((window.ny, window.nx), not any(included))
-        for include, shape in sorted(zip(included, self.shapes, strict=True), key=lambda pair: not pair[0]):
-            shape = shape.to_pixel(wcs) if hasattr(shape, "to_pixel") else shape
-            box = shape.bounding_box
+        inside = np.full((window.ny, window.nx), not any(map(_included, self.shapes)))
+        for shape, box in _in_pixels(self, wcs):
             rows = np.flatnonzero((window.rows >= box.iymin) & (window.rows < box.iymax))
             columns = np.flatnonzero((window.columns >= box.ixmin) & (window.columns < box.ixmax))
             if len(rows) and len(columns):
                 contained = shape.contains(PixCoord(*np.meshgrid(window.columns[columns], window.rows[rows])))
                 block = np.ix_(rows, columns)
-                inside[block] = inside[block] | contained if include else inside[block] & contained
+                inside[block] = inside[block] | contained if _included(shape) else inside[block] & contained
         return inside
+
+
+def _included(shape: Any) -> bool:
+    return bool(shape.meta.get("include", True))
+
+
+@lru_cache(maxsize=4)
+@np.errstate(invalid="ignore")
+def _in_pixels(region: ShapeRegion, wcs: WCS) -> list[tuple[Any, Any]]:
+    """Each shape and its bounding box, exclusions last. A survey's file may have shapes past this map's horizon."""
+    found = []
+    for shape in sorted(region.shapes, key=_included, reverse=True):
+        try:
+            projected = shape.to_pixel(wcs) if hasattr(shape, "to_pixel") else shape
+            found.append((projected, projected.bounding_box))
+        except (ValueError, OverflowError) as error:
+            anchors = next(getattr(shape, name) for name in ("center", "vertices", "start") if hasattr(shape, name))
+            if not hasattr(shape, "to_pixel") or np.isfinite(wcs.world_to_pixel(anchors)).any():
+                raise Refusal(f"{region.name} has a shape too large for the map's projection; split it.") from error
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,4 +84,4 @@ def read_region(source: MapLike) -> Region:
         shapes = tuple(Regions.parse(Path(source).read_text("utf-8-sig"), format="ds9"))
     if not shapes:
         raise Refusal(f"{source} holds no regions; save it again from DS9.")
-    return ShapeRegion(shapes)
+    return ShapeRegion(str(source), shapes)

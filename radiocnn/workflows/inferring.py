@@ -91,7 +91,7 @@ def _read_field_list(path: str | Path) -> tuple[list[Any], dict[str, list[Any]]]
         for name in ("map", *_PER_FIELD)
         if (title := table.find([name]))
     }
-    if not all(columns.get("map", [None])):
+    if not all(columns.get("map", [None])) or any("\0" in str(file) for files in columns.values() for file in files):
         raise Refusal(f"{path} needs a column named map, with a file in every row.")
     return columns.pop("map"), columns
 
