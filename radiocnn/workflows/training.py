@@ -11,13 +11,7 @@ from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.work import work_folder
 from radiocnn.workflows.delivery import require_seed
 from radiocnn.workflows.keeping import load_model, require_names
-from radiocnn.workflows.model_runs import (
-    DataLike,
-    finish,
-    log_data,
-    name_from,
-    open_data,
-)
+from radiocnn.workflows.model_runs import DataLike, finish, log_data, name_from, open_data
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model

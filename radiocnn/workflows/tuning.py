@@ -15,15 +15,7 @@ from radiocnn.runtime.work import work_folder
 from radiocnn.sky.units import Amount, value_in
 from radiocnn.workflows.delivery import require_seed
 from radiocnn.workflows.keeping import require_names
-from radiocnn.workflows.model_runs import (
-    FEWEST_MAPS,
-    USUAL_MAPS,
-    DataLike,
-    finish,
-    log_data,
-    name_from,
-    open_data,
-)
+from radiocnn.workflows.model_runs import FEWEST_MAPS, USUAL_MAPS, DataLike, finish, log_data, name_from, open_data
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
