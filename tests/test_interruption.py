@@ -79,16 +79,33 @@ def test_a_rerun_reuses_its_own_pieces_and_no_others(tmp_path, home):
     assert totals == [6, 2]
 
 
-def test_a_full_disk_leaves_no_data_set(tmp_path, home):
-    def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+def fill_disk():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
 
+
+def test_a_full_disk_leaves_no_data_set(tmp_path, home):
     (tmp_path / "recipe.toml").write_text(TINY_TOML.format(train=8))
     arguments = ["simulate", "recipe.toml", "--out", "a.h5", "--workers", 1]
-    assert_refused(cli(*arguments, cwd=tmp_path, preexec_fn=limit), "too large")
+    assert_refused(cli(*arguments, cwd=tmp_path, preexec_fn=fill_disk), "too large")
     assert {path.name for path in tmp_path.iterdir()} == {"recipe.toml", "home"}
     assert cli(*arguments, cwd=tmp_path).returncode == 0
+
+
+def test_a_registry_whose_creation_is_cut_short_is_made_again(tmp_path, home):
+    arguments = ["models", "import", "emu", "--name", "mine"]
+    assert_refused(cli(*arguments, cwd=tmp_path, preexec_fn=fill_disk), "disk")
+    assert cli(*arguments, cwd=tmp_path).returncode == 0
+    assert radiocnn.load_model("mine").label == "mine/1"
+
+
+def test_a_damaged_registry_is_refused_and_left_as_it_is(home):
+    store = home / "mlflow.db"
+    home.mkdir()
+    store.write_text("notes" * 100)
+    with pytest.raises(Refusal, match=r"mlflow\.db.*not a database"):
+        radiocnn.import_model("emu", "mine")
+    assert store.read_text() == "notes" * 100
 
 
 def test_a_resumed_job_goes_on_in_its_run_unless_that_holds_a_registered_model(home, tmp_path):
