@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import TINY_TOML, assert_refused, cli, command, tiny
+from helpers import TINY_TOML, assert_refused, cli, command, tiny, write_fits
 from test_data_sets import arrays
 
 import radiocnn
@@ -90,6 +90,31 @@ def test_a_full_disk_leaves_no_data_set(tmp_path, home):
     assert_refused(cli(*arguments, cwd=tmp_path, preexec_fn=fill_disk), "too large")
     assert {path.name for path in tmp_path.iterdir()} == {"recipe.toml", "home"}
     assert cli(*arguments, cwd=tmp_path).returncode == 0
+
+
+def test_a_full_disk_leaves_no_result(tmp_path, home):
+    write_fits(tmp_path / "map.fits")
+    assert_refused(cli("pofd", "map.fits", "--out", "counts", cwd=tmp_path, preexec_fn=fill_disk), "too large")
+    assert {path.name for path in tmp_path.iterdir()} <= {"map.fits", "home"}
+
+
+def test_a_disk_that_fills_under_the_weights_leaves_no_model(tmp_path):
+    script = """
+import dataclasses, os, resource, pytest, radiocnn
+from radiocnn.model.folder import save_model
+from radiocnn.network.paper import PaperNetwork
+network = PaperNetwork(filters=(32,) * 5, kernel_size=3)  # small arrays, which HDF5 buffers
+model = dataclasses.replace(radiocnn.load_model("emu-paper"), network=network, calibration=None)
+save_model(model, "whole")
+rooms = range(os.path.getsize("whole/network.weights.h5") - 1, os.path.getsize("whole/arrays.npz"), -2_000)
+assert len(rooms) > 10
+for room in rooms:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    with pytest.raises(OSError, match="too large"):
+        save_model(model, "model")
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["whole"]
 
 
 def test_a_registry_whose_creation_is_cut_short_is_made_again(tmp_path, home):

@@ -17,6 +17,7 @@ from radiocnn.runtime.work import unpack
 FORMAT_VERSION = 1
 _DESCRIPTION, _ARRAYS, _WEIGHTS = "model.json", "arrays.npz", "network.weights.h5"
 _HARMLESS = (".html", ".pdf", ".md", ".txt", ".toml", ".ecsv")
+_HDF5_OVERHEAD_BYTES = 200_000
 
 
 def write_model(model: Model, folder: Path) -> None:
@@ -25,7 +26,10 @@ def write_model(model: Model, folder: Path) -> None:
     bare = replace(model, network=model.network.with_weights(()), label="")
     description = to_record(bare, arrays, "model")
     np.savez_compressed(folder / _ARRAYS, allow_pickle=False, **arrays)
-    model.network.model.save_weights(folder / _WEIGHTS)
+    network = model.network.model
+    # HDF5 crashes the process if the disk fills under it, and Keras gives it only paths: try the room out first.
+    (folder / _WEIGHTS).write_bytes(bytes(sum(array.nbytes for array in network.get_weights()) + _HDF5_OVERHEAD_BYTES))
+    network.save_weights(folder / _WEIGHTS)
     record = {"format_version": FORMAT_VERSION, "sha256": _checksum(description, folder), "model": description}
     (folder / _DESCRIPTION).write_text(json.dumps(record, indent=1))
 

@@ -1,5 +1,6 @@
 """The result of every counting method, and its files."""
 
+import io
 import json
 import math
 from dataclasses import dataclass, field, replace
@@ -140,8 +141,9 @@ class Counts:
             "prior_ln_variance": self.prior_ln_variance,
             "meta": json.dumps(self.meta),
         }
-        posterior = xarray.Dataset(variables, coordinates, attributes)
-        posterior.to_netcdf(folder / "posterior.nc", group="posterior", engine="h5netcdf")
+        buffer = io.BytesIO()  # HDF5 crashes the process if the disk fills under it
+        xarray.Dataset(variables, coordinates, attributes).to_netcdf(buffer, group="posterior", engine="h5netcdf")
+        (folder / "posterior.nc").write_bytes(buffer.getvalue())
 
     @classmethod
     def read(cls, folder: str | Path) -> "Counts":
