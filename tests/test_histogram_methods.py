@@ -196,7 +196,7 @@ def test_a_catalogue_of_another_sky_is_refused(mock):
 
 
 def test_these_commands_never_import_tensorflow(mock, tmp_path):
-    mock.write(tmp_path)
+    mock.write(str(tmp_path))
     script = """
 import sys, radiocnn, radiocnn.cli
 radiocnn.inspect("restored.fits")

@@ -1,5 +1,6 @@
 """Killed processes, full disks and rival runs."""
 
+import gzip
 import resource
 import signal
 import subprocess
@@ -96,6 +97,15 @@ def test_a_full_disk_leaves_no_result(tmp_path, home):
     write_fits(tmp_path / "map.fits")
     assert_refused(cli("pofd", "map.fits", "--out", "counts", cwd=tmp_path, preexec_fn=fill_disk), "too large")
     assert {path.name for path in tmp_path.iterdir()} <= {"map.fits", "home"}
+
+
+def test_a_full_disk_leaves_no_map(tmp_path):
+    write_fits(tmp_path / "map.fits", np.random.default_rng(0).normal(0, 2e-5, (500, 500)).astype("f4"))
+    script = [sys.executable, "-c", "import radiocnn as r; r.write_map(r.read_map('map.fits'), 'copy.fits.gz')"]
+    assert subprocess.run(script, cwd=tmp_path, preexec_fn=fill_disk, check=False).returncode == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["map.fits"]
+    subprocess.run(script, cwd=tmp_path, check=True)
+    assert gzip.decompress((tmp_path / "copy.fits.gz").read_bytes()).startswith(b"SIMPLE")
 
 
 def test_a_disk_that_fills_under_the_weights_leaves_no_model(tmp_path):

@@ -122,10 +122,11 @@ class Counts:
         observed_hz = self.meta.get("observed_frequency_hz", self.meta["frequency_hz"])
         return moved.noting(frequency_hz=frequency_hz, observed_frequency_hz=observed_hz, spectral_index=spectral_index)
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: str | Path) -> None:
         """Write ``counts.ecsv``, ``covariance.ecsv`` and ``posterior.nc`` into an existing folder."""
         import xarray
 
+        folder = Path(folder)
         self.table.write(folder / "counts.ecsv")
         names = [f"bin_{i + 1}" for i in range(len(self.covariance))]
         covariance = Table(self.covariance, names=names, units=[_PER_DEG2**2] * len(names))

@@ -14,6 +14,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.utils.data import get_readable_fileobj
 
+from radiocnn.runtime.output import whole
 from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.sky.beam import Beam
 from radiocnn.sky.header import beam_of, celestial_wcs, frequency_of, parse_beam, plane_of
@@ -125,11 +126,14 @@ def _scale(unit: str, name: str) -> float:
     return scale
 
 
-def write_map(radio_map: RadioMap, path: str | Path, unit: str = "Jy/beam") -> None:
+def write_map(radio_map: RadioMap, path: str | Path, unit: str = "Jy/beam", overwrite: bool = False) -> None:
     header = radio_map.wcs.to_header()
     header["BUNIT"] = unit
     if beam := radio_map.beam:
         header.update(BMAJ=beam.bmaj_arcsec / 3600, BMIN=beam.bmin_arcsec / 3600, BPA=beam.bpa_deg)
     if radio_map.frequency_hz:
         header["RESTFRQ"] = radio_map.frequency_hz
-    fits.writeto(path, radio_map.read() / np.float32(ujy_per_unit(unit) or 1), header)
+    with whole(path, overwrite) as draft:
+        named = draft.with_suffix(Path(path).suffix)  # astropy compresses by the suffix
+        fits.writeto(named, radio_map.read() / np.float32(ujy_per_unit(unit) or 1), header)
+        named.rename(draft)

@@ -41,8 +41,9 @@ class MockField:
     catalogue: Catalogue | None = None
     catalogue_flux_ujy: np.ndarray | None = None
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: str | Path) -> None:
         """FITS files and ``truth.ecsv``, into an existing folder."""
+        folder = Path(folder)
         for name in ("restored", "residual", "noise_map", "rms_map", "psf"):
             if (image := getattr(self, name)) is not None:
                 write_map(image, folder / f"{name}.fits", "" if name == "psf" else "Jy/beam")
