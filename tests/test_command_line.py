@@ -4,7 +4,10 @@ import resource
 import numpy as np
 import pytest
 from astropy.table import Table
-from helpers import TINY_TOML, assert_refused, cli, write_fits
+from helpers import TINY_TOML, assert_refused, cli, tiny, write_fits
+
+import radiocnn
+from radiocnn import Refusal
 
 
 def test_inspect_prints_json(tmp_path):
@@ -36,17 +39,29 @@ def test_bad_input_gets_one_sentence_and_leaves_nothing(tmp_path, home, argument
     assert set(tmp_path.iterdir()) == before
 
 
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+
+
 def test_a_recipe_too_large_for_a_memory_cap_is_refused(tmp_path):
     (tmp_path / "big.toml").write_text(TINY_TOML.format(train=1).replace("256", "8192"))
-    result = cli(
-        "simulate",
-        "big.toml",
-        "--out",
-        "a.h5",
-        cwd=tmp_path,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31)),
-    )
+    result = cli("simulate", "big.toml", "--out", "a.h5", cwd=tmp_path, preexec_fn=cap_memory)
     assert_refused(result, "big.toml", "2.15 GB is the limit")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [(["simulate", "--out", "a.h5"], "GB of disk"), (["simulate", "--fits", "a"], "GB of disk"), (["train"], "ulimit")],
+)
+def test_a_recipe_of_too_many_maps_is_refused_under_a_memory_cap(tmp_path, home, words, cause):
+    (tmp_path / "many.toml").write_text(TINY_TOML.format(train=10**6).replace("256", "2560"))
+    assert_refused(cli(*words, "many.toml", cwd=tmp_path, preexec_fn=cap_memory), cause)
+
+
+def test_more_tiles_than_memory_holds_are_refused_before_training(home, monkeypatch):
+    monkeypatch.setattr("radiocnn.runtime.limits.memory_bytes", lambda: 2e9)
+    with pytest.raises(Refusal, match=r"GB of memory.*maps\.train"):
+        radiocnn.train(tiny(maps={"train": 10**6}))
 
 
 def test_a_missing_multinest_gets_one_sentence(tmp_path, monkeypatch):

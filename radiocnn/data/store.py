@@ -17,7 +17,7 @@ from radiocnn.runtime.limits import require_disk
 from radiocnn.runtime.output import whole
 from radiocnn.runtime.records import Arrays, from_record, to_record
 from radiocnn.runtime.refusal import Refusal, reading
-from radiocnn.runtime.work import digest, resumable_map, work_folder
+from radiocnn.runtime.work import digest, home, resumable_map, work_folder
 from radiocnn.simulation.simulator import SPLITS, Truth
 
 FORMAT_VERSION = 1
@@ -62,12 +62,16 @@ def recipe_digest(recipe: Recipe) -> str:
     return digest(recipe.simulator, recipe.test_pixels, recipe.n_maps)
 
 
-def write_data_set(recipe: Recipe, path: str | Path, overwrite: bool = False) -> DataSet:
+def require_room(recipe: Recipe, path: str | Path) -> None:
+    """Refuse a data set that cannot fit, with its pieces. Call it before the workers start."""
     n_bytes = sum(recipe.count(split) * recipe.tiles_per_map(split) for split in SPLITS) * _BYTES_PER_TILE
+    for place in (home() / "work", Path(path)):
+        require_disk(2 * n_bytes, place, f"Simulating {recipe.name}", "ask for fewer or smaller maps")
+
+
+def write_data_set(recipe: Recipe, path: str | Path, overwrite: bool = False) -> DataSet:
     items = [(split, k) for split in SPLITS for k in range(recipe.count(split))]
     with work_folder("simulate", recipe.simulator, recipe.test_pixels) as work:
-        for place in (work, Path(path)):
-            require_disk(2 * n_bytes, place, f"Simulating {recipe.name}", "ask for fewer or smaller maps")
         pieces = resumable_map(partial(_piece, recipe), items, work, "Simulating maps")
         # Through a Python file, a full disk is an OSError; HDF5's own driver raises a RuntimeError of several lines.
         with whole(path, overwrite) as draft, draft.open("w+b") as handle, h5py.File(handle, "w") as file:

@@ -22,6 +22,7 @@ from radiocnn.network.quiet import keras
 from radiocnn.network.settings import PooledSettings
 from radiocnn.network.training import History
 from radiocnn.preparation.prepare import Prepared, Preparer
+from radiocnn.runtime.limits import require_memory
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import digest, pack, resumable_map, unpack_joined
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
@@ -89,6 +90,9 @@ def train_pooled(
 
     With a ``parent``, the learned filters start from its own; with no epochs, they stay so.
     """
+    n_tiles = data.count("train") * data.recipe.tiles_per_map("train")
+    n_bytes = 8 * n_tiles * len(feature_names(0))  # every tile's pulls, in their pieces and joined
+    require_memory(n_bytes, f"Training on {data.recipe.name}", "lower maps.train")
     simulator = data.recipe.simulator
     preparer = Preparer(simulator.survey, simulator.bins, half_width(simulator.survey))
     inputs = Inputs.of(simulator, LEFT_BY_CLEAN * preparer.peel_ujy)

@@ -1,6 +1,9 @@
 """Keras, set up for a shared GPU, and without the notices that TensorFlow writes straight to file descriptor 2."""
 
 import os
+import resource
+
+from radiocnn.runtime.refusal import Refusal
 
 _DEFAULTS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -18,6 +21,10 @@ try:
         os.dup2(_sink.fileno(), 2)
         import keras
         from keras import layers, ops
+except (ImportError, MemoryError) as error:
+    if (_cap := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY:
+        raise
+    raise Refusal(f"Keras does not load in {_cap / 1e9:.3g} GB of address space ({error}); raise ulimit -v.") from error
 finally:
     os.dup2(_stderr, 2)
     os.close(_stderr)

@@ -10,7 +10,7 @@ from astropy.table import Table
 
 from bayes.curve import CountCurve
 from radiocnn.data.recipe import Recipe, RecipeLike, load_recipe
-from radiocnn.data.store import DataSet, write_data_set
+from radiocnn.data.store import DataSet, require_room, write_data_set
 from radiocnn.runtime.limits import require_disk
 from radiocnn.runtime.output import require_free, whole
 from radiocnn.runtime.parallel import cluster, parallel_map
@@ -115,13 +115,16 @@ def simulate(
     for path in (out, fits):
         require_free(path, overwrite)
     loaded = load_recipe(recipe).resized(seed=seed)
-    items = [(split, k) for split in SPLITS for k in range(loaded.count(split))]
-    if not items:
+    if not any(loaded.n_maps):
         raise Refusal(f"{loaded.name} asks for no maps; set maps.train.")
+    if fits is not None:
+        n_bytes = sum(16 * loaded.count(split) * loaded.simulator_of(split).pixels ** 2 for split in SPLITS)
+        require_disk(n_bytes, Path(fits), f"Simulating {loaded.name}", "ask for fewer or smaller maps")
+    if out is not None:
+        require_room(loaded, out)
     with cluster(workers, scheduler, loaded.bytes_per_map), ExitStack() as stack:
         if fits is not None:
-            n_bytes = sum(16 * loaded.simulator_of(split).pixels ** 2 for split, _ in items)
-            require_disk(n_bytes, Path(fits), f"Simulating {loaded.name}", "ask for fewer or smaller maps")
+            items = [(split, k) for split in SPLITS for k in range(loaded.count(split))]
             draft = stack.enter_context(whole(fits, overwrite))
             fields = tracked(parallel_map(partial(_mock_item, loaded), items), "Writing FITS maps", len(items))
             for (split, k), field in zip(items, fields, strict=True):
