@@ -1,0 +1,66 @@
+"""What users stored with a released version opens whole, and its models answer as they did."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from astropy.table import Table
+
+import radiocnn
+
+GOLDEN = Path(__file__).parent / "golden" / "format-1"
+ANSWERS = json.loads((GOLDEN / "answers.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def stored():
+    return radiocnn.DataSet.open(GOLDEN / "tiles.h5")
+
+
+def answer(model, stored):
+    made, beam = stored.get("test", 0), stored.recipe.simulator.survey.beam
+    image, residual = (
+        radiocnn.RadioMap.from_array(pixels, 4, beam, 940e6) for pixels in (made.restored, made.residual)
+    )
+    return radiocnn.infer(image, model, residual=residual)
+
+
+def assert_answers_as_it_did(counts, name):
+    then = ANSWERS[name]
+    assert (np.abs(np.log(counts.n / then["n"])) <= 0.02 * np.array(then["ln_sigma"]) + 1e-4).all()
+    np.testing.assert_allclose(counts.ln_sigma, then["ln_sigma"], rtol=0.02)
+    assert counts.meta.get("misfit", 0) == pytest.approx(then["misfit"] or 0, rel=0.01)
+
+
+def test_a_data_set_opens_whole(stored):
+    made, then = stored.get("test", 0), ANSWERS["tiles"]
+    assert np.abs(made.restored).sum(dtype=float) == pytest.approx(then["restored"], rel=1e-6)
+    assert np.abs(made.residual).sum(dtype=float) == pytest.approx(then["residual"], rel=1e-6)
+    assert made.labels.tolist() == then["labels"] and made.truth.nuisance_z.tolist() == then["nuisance_z"]
+    assert list(stored.recipe.simulator.nuisances.names) == then["nuisance_names"]
+    assert stored.recipe.get("train", 0).restored.shape == made.restored.shape
+
+
+@pytest.mark.parametrize("name", ["pooled", "paper"])
+def test_a_model_answers_as_it_did_also_once_saved_again(name, stored, tmp_path):
+    radiocnn.export_model(GOLDEN / name, tmp_path / "again")
+    for folder in (GOLDEN / name, tmp_path / "again"):
+        assert_answers_as_it_did(answer(folder, stored), name)
+
+
+def test_a_result_opens_whole():
+    counts, then = radiocnn.Counts.read(GOLDEN / "result"), Table.read(GOLDEN / "result" / "counts.ecsv")
+    for name in then.colnames:
+        np.testing.assert_allclose(counts.table[name], then[name], rtol=1e-9)
+    assert all(counts.table.meta[key] == value for key, value in then.meta.items() if key != "format_version")
+    assert "clustering" in counts.parameters and len(radiocnn.compare([GOLDEN / "result"])) == 10
+
+
+def test_a_registry_lists_its_versions(home):
+    shutil.unpack_archive(GOLDEN / "registry.zip", home)
+    assert [(row["model"], row["aliases"]) for row in radiocnn.models("kept")] == [
+        ("kept/1", "champion"),
+        ("kept/2", "second"),
+    ]
