@@ -63,7 +63,7 @@ def test_stripes_stand_out_of_noise(n_tiles):
     tiles = np.random.default_rng(0).normal(size=(n_tiles, 128, 128))
     for amplitude in (0, 0.3):
         spectrum = tile_power(
-            tiles + amplitude * np.sin(2 * np.pi * np.arange(128) / 8), np.ones(tiles.shape, bool), 8
+            tiles + amplitude * np.sin(2 * np.pi * np.arange(128) / 8), np.ones(tiles.shape, bool), 8, (0.5, 7.3)
         )[1]
         excess, period = stripe_excess(spectrum, np.ones((128, 65)), np.ones((128, 65), bool), n_tiles)
         assert (excess > 1) == bool(amplitude)

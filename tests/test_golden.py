@@ -9,6 +9,8 @@ import pytest
 from astropy.table import Table
 
 import radiocnn
+from radiocnn.runtime import work
+from radiocnn.simulation import nuisances
 
 GOLDEN = Path(__file__).parent / "golden" / "format-1"
 ANSWERS = json.loads((GOLDEN / "answers.json").read_text())
@@ -28,8 +30,8 @@ def answer(model, stored):
 
 
 def assert_answers_as_it_did(counts, name):
-    then = ANSWERS[name]
-    assert (np.abs(np.log(counts.n / then["n"])) <= 0.02 * np.array(then["ln_sigma"]) + 1e-4).all()
+    then, slack = ANSWERS[name], {"pooled": 0.02, "paper": 1e-4}[name]  # only the first is fitted by iteration
+    assert (np.abs(np.log(counts.n / then["n"])) <= slack * np.array(then["ln_sigma"])).all()
     np.testing.assert_allclose(counts.ln_sigma, then["ln_sigma"], rtol=0.02)
     assert counts.meta.get("misfit", 0) == pytest.approx(then["misfit"] or 0, rel=0.01)
 
@@ -64,3 +66,53 @@ def test_a_registry_lists_its_versions(home):
         ("kept/1", "champion"),
         ("kept/2", "second"),
     ]
+
+
+def swap_two_nuisances(model):
+    order = model["network"]["inputs"]["nuisances"]["order"]
+    first, second = order.index("noise"), order.index("clustering")
+    order[first], order[second] = order[second], order[first]
+
+
+TAMPERINGS = {
+    "order of the inputs": ("pooled", swap_two_nuisances),
+    "kinds of input": ("pooled", lambda model: model["network"]["inputs"]["blocks"].reverse()),
+    "order of the features": ("pooled", lambda model: model["network"]["backbone"]["features"]["ranks"].reverse()),
+    "threshold": ("pooled", lambda model: model["thresholds"].update(peel_ujy=150.0)),
+    "architecture": ("pooled", lambda model: model["network"]["backbone"].update(hidden_scale=1.0)),
+    "channels": ("paper", lambda model: model["network"]["channels"].reverse()),
+}
+
+
+@pytest.mark.parametrize("what", TAMPERINGS)
+def test_a_tampered_definition_fails_these_tests(what, stored, tmp_path):
+    name, tamper = TAMPERINGS[what]
+    radiocnn.export_model(GOLDEN / name, tmp_path / name)
+    path = tmp_path / name / "model.json"
+    record = json.loads(path.read_text())
+    tamper(record["model"])
+    path.write_text(json.dumps(record))
+    with pytest.raises(radiocnn.Refusal, match="damaged or edited"):
+        radiocnn.load_model(path.parent)
+    path.write_text(json.dumps(record | {"sha256": None}))
+    with pytest.raises((AssertionError, radiocnn.Refusal)):
+        assert_answers_as_it_did(answer(path.parent, stored), name)
+
+
+def test_the_order_of_the_codes_nuisances_changes_no_stored_model(stored, monkeypatch):
+    monkeypatch.setattr(nuisances, "TABLE", dict(reversed(nuisances.TABLE.items())))
+    assert radiocnn.Nuisances(noise=0.1, clustering=1e-3).names == ("clustering", "noise")
+    assert_answers_as_it_did(answer(GOLDEN / "pooled", stored), "pooled")
+
+
+def test_work_does_not_resume_across_a_change_of_the_code(home, monkeypatch):
+    with pytest.raises(KeyboardInterrupt), work.work_folder("job") as folder:
+        (folder / "piece").touch()
+        raise KeyboardInterrupt
+    read = Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "imaging.py"))
+    for resumes in (False, True):
+        work._code.cache_clear()
+        with work.work_folder("job") as again:
+            assert (again / "piece").exists() == resumes
+        monkeypatch.setattr(Path, "read_bytes", read)

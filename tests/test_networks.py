@@ -4,17 +4,18 @@ from helpers import TINY, tiny
 from scipy import ndimage, signal, stats
 
 import radiocnn
-from radiocnn.network import features
 from radiocnn.network.backbone import Backbone, build_backbone
 from radiocnn.network.diffuse import CLOUD_BEAMS, cloud_slopes
 from radiocnn.network.emulator import fit_emulator
+from radiocnn.network.features import Features
 from radiocnn.network.filters import design_filters
 from radiocnn.network.paper import Stretch, build_paper, train_paper
 from radiocnn.network.quiet import keras
 from radiocnn.network.settings import PaperSettings, PooledSettings
 from radiocnn.network.training import fit
 
-SLOT_EDGES = features.LOWEST + features.SLOT_WIDTH * np.r_[-np.inf, 1 : features.N_SLOTS, np.inf]
+features = Features()
+SLOT_EDGES = features.lowest + features.slot_width * np.r_[-np.inf, 1 : features.n_slots, np.inf]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def kernels():
 
 
 def test_the_paper_network_is_as_published():
-    model = build_paper((16, 32), 3, 0.25)
+    model = build_paper((16, 32), 3, 0.25, 0.2)
     block = ["Conv2D", "MaxPooling2D", "LeakyReLU", "Dropout"]
     assert [type(layer).__name__ for layer in model.layers] == ["Stretch", *block, *block, "Flatten", "Dense"]
     stretch = Stretch()
@@ -69,7 +70,9 @@ def test_early_stopping_keeps_the_epoch_that_is_best_over_all_validation_batches
 def test_the_backbone_equals_plain_convolution_and_counting(kernels):
     rng, half = np.random.default_rng(0), len(kernels) // 2
     tiles, valid = rng.normal(0, 60, (3, 128 + 2 * half, 128 + 2 * half)), rng.random((3, 128, 128)) < 0.7
-    sums = Backbone(half, 2, (kernels, *build_backbone(half, 2).get_weights()[1:])).sums(tiles, valid)
+    sums = Backbone(half, 2, (kernels, *build_backbone(*Backbone(half, 2).architecture).get_weights()[1:])).sums(
+        tiles, valid
+    )
     assert sums[2, 0] == valid[2].sum()
     for i in (0, 7):
         expected = np.histogram(signal.correlate(tiles[2], kernels[..., i], "valid")[valid[2]], SLOT_EDGES)[0]
@@ -98,15 +101,13 @@ def test_the_jackknife_gives_the_scatter_and_removes_the_bias():
     rng, p = np.random.default_rng(0), np.diff(stats.norm.cdf(SLOT_EDGES))
 
     def sums(counts):
-        return np.concatenate([np.tile(counts, 8), np.ones((*counts.shape[:-1], features.N_LARGE_SCALES))], axis=-1)
+        return np.concatenate([np.tile(counts, 8), np.ones((*counts.shape[:-1], features.n_large_scales))], axis=-1)
 
     maps = sums(rng.multinomial(20, p, (4000, 8)) / 20)
     corrected, pulls = map(np.array, zip(*(features.jackknife(np.ones(8), tiles) for tiles in maps), strict=True))
-    truth = features.features_of(sums(p))
+    truth = features.of(sums(p))
     assert (pulls[..., 3] ** 2).sum(axis=1).mean() / 7 / 8 == pytest.approx(corrected[:, 3].var(), rel=0.15)
-    assert abs(corrected[:, 1].mean() - truth[1]) < 0.4 * abs(
-        features.features_of(maps.mean(axis=1))[:, 1].mean() - truth[1]
-    )
+    assert abs(corrected[:, 1].mean() - truth[1]) < 0.4 * abs(features.of(maps.mean(axis=1))[:, 1].mean() - truth[1])
 
 
 def test_the_emulator_finds_a_known_function_and_invents_nothing():
@@ -121,8 +122,9 @@ def test_the_emulator_finds_a_known_function_and_invents_nothing():
 
     inputs, tiles = draw(1500), rng.normal(0, 0.02, (1500, 8, 72))
     means = tiles.mean(axis=1)
+    observed = function(inputs) + means
     emulator = fit_emulator(
-        inputs, 2, np.ones((1500, 8)), function(inputs) + means, tiles - means[:, None], PooledSettings()
+        inputs, 2, np.ones((1500, 8)), observed, features.ln_powers(observed), tiles - means[:, None], PooledSettings()
     )
     assert len(emulator.modes) == 3
     fresh = draw(30)
@@ -140,8 +142,8 @@ def test_the_slopes_for_clouds_are_what_adding_clouds_does(tiny_model):
         ).means
         for sign in (0, 1, -1)
     )
-    moved = features.features_of(np.mean(cloudy, axis=0)) - features.features_of(plain)
-    errors = np.linalg.norm(100 * cloud_slopes(plain, network.backbone.weights[0], 3.75, 100) - moved, axis=1)
+    moved = features.of(np.mean(cloudy, axis=0)) - features.of(plain)
+    errors = np.linalg.norm(100 * cloud_slopes(features, plain, network.backbone.weights[0], 3.75, 100) - moved, axis=1)
     assert errors[1] < 0.3 * np.linalg.norm(moved) < min(errors[0], errors[2])  # one field of clouds scatters by 0.2
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from radiocnn import Refusal
 from radiocnn.preparation import prepare
 from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.preparation.levels import measure_levels
-from radiocnn.preparation.masks import automatic_mask
+from radiocnn.preparation.masks import Thresholds, automatic_mask
 from radiocnn.preparation.matching import match_survey
 from radiocnn.simulation.skies import Family
 from radiocnn.simulation.survey import Clean
@@ -50,7 +51,7 @@ def test_redoing_clean_forgets_the_other_programs(askap):
 
 def test_real_and_simulated_maps_take_one_path_whatever_the_windows(mock, monkeypatch):
     survey = radiocnn.load_recipe(tiny()).simulator.survey
-    preparer, field = prepare.Preparer(survey, mock.bins, 8, 8), Field(mock.restored)
+    preparer, field = prepare.Preparer(survey, Thresholds.of(survey, mock.bins), 8, 8), Field(mock.restored)
     direct = preparer.simulated(mock.restored.read(), mock.residual.read(), 1.0)
     monkeypatch.setattr(prepare, "WINDOW_SIDE", 384)
     pieced = np.zeros((768, 768))
@@ -123,13 +124,27 @@ def test_uneven_noise_is_found_with_or_without_an_rms_map():
 
 def test_the_automatic_mask_takes_bright_extended_and_noisy_parts_only(mock):
     image, valid = mock.residual.read(), np.ones((768, 768), bool)
-    assert automatic_mask(image, image, valid, 3.75, 5000).mean() < 0.005
+    survey, limits = radiocnn.load_recipe(tiny()).simulator.survey, Thresholds(200, 5000)
+    assert automatic_mask(image, image, valid, survey, limits).mean() < 0.005
     image[100, 100] = 2e4
     image[300:330, 300:330] += 100
     image[500:600, 500:600] *= 1.8
-    mask = automatic_mask(image, image, valid, 3.75, 5000)
+    mask = automatic_mask(image, image, valid, survey, limits)
     assert mask[92:108, 92:108].all() and mask[300:330, 300:330].all() and mask[520:580, 520:580].all()
     assert mask.mean() < 0.07
+
+
+def test_the_automatic_mask_leaves_points_alone_whatever_the_flux_range(mock):
+    survey = radiocnn.load_recipe(tiny()).simulator.survey
+    image, centres = mock.restored.read(), np.arange(40, 740, 70)
+    for y, x in product(centres, repeat=2):
+        image[y - 9 : y + 10, x - 9 : x + 10] += 3000 * survey.beam.stamp(4, 9)
+    limits = Thresholds.of(survey, radiocnn.FluxBins(35, 3500))
+    kept, unless_peeled = (
+        prepare.Preparer(survey, one).simulated(image, image, 1.0).valid[np.ix_(centres, centres)].mean()
+        for one in (limits, replace(limits, point_rms=None))
+    )
+    assert kept == 1 and unless_peeled < 0.1
 
 
 def test_diffuse_emission_is_refused(mock):

@@ -9,19 +9,18 @@ from scipy.signal.windows import hann
 from radiocnn.data.tiles import TILE
 from radiocnn.simulation.spectra import wave_vectors
 
-BAND_EDGES = (0.5, 1.5, 2.5, 3.7, 5.2, 7.3)  # cycles per tile
-N_LARGE_SCALES = len(BAND_EDGES)
 _GROUP = 4
 _TAPER = np.outer(*[hann(TILE, sym=False).astype(np.float32)] * 2)
 _RADIUS = np.hypot(*wave_vectors((TILE, TILE))) * TILE
-_BANDS = np.array([(lo <= _RADIUS) & (hi > _RADIUS) for lo, hi in pairwise(BAND_EDGES)])
 
 
-def tile_power(tiles: np.ndarray, valid: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each tile's power at large scales, (n_tiles, 6), and the 2-D spectrum (128, 65) summed over tiles.
+def tile_power(
+    tiles: np.ndarray, valid: np.ndarray, n_columns: int, band_edges: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each tile's power at large scales, (n_tiles, n_edges), and the 2-D spectrum (128, 65) summed over tiles.
 
     The first column is the squared offset of a tile's mean from that of its group of 4 x 4 tiles; the others are bands
-    within the tile. Like the spectrum, all are multiplied by the tile's number of valid pixels.
+    within the tile, with edges in cycles per tile. Like the spectrum, all are multiplied by its number of valid pixels.
     """
     weights = valid.astype(np.float32)
     n_valid = weights.sum(axis=(1, 2))
@@ -33,5 +32,7 @@ def tile_power(tiles: np.ndarray, valid: np.ndarray, n_columns: int) -> tuple[np
     weights *= _TAPER
     spectra = np.abs(fft.rfft2((tiles - means[:, None, None]) * weights)) ** 2
     spectra *= (n_valid / np.maximum((weights**2).sum(axis=(1, 2)), 1))[:, None, None]
-    bands = np.column_stack([spectra[:, band].mean(axis=1) for band in _BANDS])
+    bands = np.column_stack(
+        [spectra[:, (lo <= _RADIUS) & (hi > _RADIUS)].mean(axis=1) for lo, hi in pairwise(band_edges)]
+    )
     return np.column_stack([(offsets * n_valid) ** 2, bands]).astype(np.float32), spectra.sum(axis=0)

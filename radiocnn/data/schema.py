@@ -1,9 +1,10 @@
 """What a recipe may say. ``docs/formats.md`` describes every key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from radiocnn.simulation.nuisances import TABLE
 from radiocnn.simulation.survey import NoiseColour
 
 Positive = Annotated[float, Field(ge=1e-6, le=1e9)]
@@ -67,22 +68,9 @@ class SkySection(Section):
     population: Annotated[float, Field(gt=0, le=1)] | None = None
 
 
-class NuisanceSection(Section):
-    preset: Literal["none", "real"] = "real"
-    noise: Annotated[float, Field(ge=0, le=0.3)] | None = None
-    noise_shape: Annotated[float, Field(ge=0, le=0.5)] | None = None
-    sidelobe_shape: Annotated[float, Field(ge=0, le=0.5)] | None = None
-    beam_width: Annotated[float, Field(ge=0, le=0.05)] | None = None
-    psf_shape: Annotated[float, Field(ge=0, le=0.3)] | None = None
-    clean_depth: Annotated[float, Field(ge=0, le=0.5)] | None = None
-    broad_noise: Annotated[float, Field(ge=0, le=1)] | None = None
-    far_sidelobes: Annotated[float, Field(ge=0, le=1)] | None = None
-    fine_sidelobes: Annotated[float, Field(ge=0, le=10)] | None = None
-    noise_variation: Annotated[float, Field(ge=0, le=0.2)] | None = None
-    ripples: Annotated[float, Field(ge=0, le=3)] | None = None
-    source_size_arcsec: NonNegative | None = None
-    extended_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
-    clustering: Annotated[float, Field(ge=0, le=0.02)] | None = None
+_KEYS: dict[str, Any] = {"preset": (Literal["none", "real"], "real")}
+_KEYS |= {name: (Annotated[float, Field(ge=0, le=row.most)] | None, None) for name, row in TABLE.items()}
+NuisanceSection: Any = create_model("NuisanceSection", __base__=Section, **_KEYS)
 
 
 class MapsSection(Section):

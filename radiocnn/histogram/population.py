@@ -115,7 +115,7 @@ def count_population(
     meta |= _findings(setup, positions, problem, posterior, image, confusion)
     meta["confusion_noise_ujy"] = confusion_noise(setup.match.rms_ujy, survey.noise_ujy)
     return counts_of(problem, posterior, best, setup.bins, settings, meta).showing(
-        area=pixels.overview.diagnostics(setup.preparer.bright_ujy)["area"],
+        area=pixels.overview.diagnostics(setup.preparer.thresholds.bright_ujy)["area"],
         stack={
             "image_ujy": image.image_ujy,
             "pixel_arcsec": survey.pixel_arcsec,
@@ -168,7 +168,7 @@ class _Builder:
         points = qmc.Sobol(4, rng=0).random(_N_OFFSETS)
         x, y = (offset + points[:, :2] - 0.5 + scatter * ndtri(points[:, 2:])).T
         beam = total.beams.at(typical_values(self._setup.nuisances), x, y)
-        limit = np.array([0, LEFT_BY_CLEAN * preparer.peel_ujy, np.inf])
+        limit = np.array([0, LEFT_BY_CLEAN * preparer.thresholds.peel_ujy, np.inf])
         curve = total.problem.curves(total.best.z[None])[0]
         beam_deg2 = preparer.survey.dirty_beam.sum() * preparer.survey.pixel_deg2
         sky_ujy = (curve.integrate(limit, 1)[0] + limit[1] * curve.integrate(limit)[1]) * beam_deg2

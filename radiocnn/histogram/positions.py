@@ -65,7 +65,7 @@ class Positions:
 
         # Bright pixels are left out, as too noisy. That also drops faint sources with a chance neighbour, which would
         # dig a hole, so the random positions that have such a neighbour stand in for them.
-        limit_ujy = 0.8 * LEFT_BY_CLEAN * self._setup.preparer.peel_ujy
+        limit_ujy = 0.8 * LEFT_BY_CLEAN * self._setup.preparer.thresholds.peel_ujy
         faint, unlucky = peeled[y, x] < limit_ujy, peeled[null_y, null_x] >= limit_ujy
         chosen = np.hstack([[y[faint], x[faint]], [null_y[unlucky], null_x[unlucky]]])[:, :: self._cutout_stride]
         self._add_cutouts(np.where(prepared.blank, 0, prepared.peeled - np.float32(mean)), *chosen)

@@ -11,6 +11,7 @@ from bayes.curve import CountCurve
 from radiocnn.histogram.binning import FineHistograms
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.preparation.field import MIN_BEAMS, Field
+from radiocnn.preparation.masks import PEEL_SIGMA, Thresholds
 from radiocnn.preparation.matching import Match, match_survey
 from radiocnn.preparation.overview import Overview
 from radiocnn.preparation.prepare import Prepared, Preparer
@@ -34,6 +35,7 @@ class Setup:
     match: Match
     nuisances: Nuisances
     preparer: Preparer
+    bins: FluxBins
 
     @classmethod
     def of(cls, field: Field, bins: FluxBins | None, settings: FitSettings) -> "Setup":
@@ -48,17 +50,20 @@ class Setup:
         )
         nuisances = settings.nuisances or usual
         margin = math.ceil(3 * survey.beam.bmaj_arcsec / survey.pixel_arcsec)
-        preparer = Preparer(survey, bins or FluxBins.for_noise(survey.noise_ujy), margin)
+        bins = bins or FluxBins.for_noise(survey.noise_ujy)
+        # The histogram is of the restored map. The peeled one gives spectra and stacked images, whatever the bins.
+        thresholds = replace(Thresholds.of(survey, bins), peel_ujy=PEEL_SIGMA * survey.noise_ujy)
+        preparer = Preparer(survey, thresholds, margin)
         return cls(
-            field, match, nuisances.without("clean_depth") if preparer.redoes_clean(field) else nuisances, preparer
+            field,
+            match,
+            nuisances.without("clean_depth") if preparer.redoes_clean(field) else nuisances,
+            preparer,
+            bins,
         )
 
-    @property
-    def bins(self) -> FluxBins:
-        return self.preparer.bins
-
     def centre(self, settings: FitSettings) -> CountCurve:
-        return settings.centre(self.field.frequency_hz, self.bins, self.preparer.bright_ujy)
+        return settings.centre(self.field.frequency_hz, self.bins, self.preparer.thresholds.bright_ujy)
 
 
 @dataclass(frozen=True, eq=False)

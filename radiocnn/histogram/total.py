@@ -40,7 +40,7 @@ def count_total(field: Field, bins: FluxBins | None, settings: FitSettings, rng:
     counts = counts_of(fit.problem, posterior, fit.best, setup.bins, settings, {"method": "pofd", **pixels.meta(setup)})
     if settings.likelihood == "covariance" and settings.nuisances is None:
         counts = replace(counts, draws=stretched(counts.draws, _MODEL_ERROR))
-    return counts.showing(**pixels.overview.diagnostics(setup.preparer.bright_ujy))
+    return counts.showing(**pixels.overview.diagnostics(setup.preparer.thresholds.bright_ujy))
 
 
 def fit_total(setup: Setup, pixels: Pixels, settings: FitSettings) -> TotalFit:
@@ -83,4 +83,6 @@ def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Twin) ->
     fine = pixels.fine
     gain = math.sqrt(np.average(fine.levels[pixels.zones] ** -2, weights=fine.counts[pixels.zones].sum(axis=1)))
     beam_deg2 = gain * survey.beam.area_arcsec2 / 3600**2  # the spectrum is of the map over its noise level
-    return replace(problem, clustered_power=ClusteredPower(*measured, beam_deg2, LEFT_BY_CLEAN * preparer.peel_ujy))
+    return replace(
+        problem, clustered_power=ClusteredPower(*measured, beam_deg2, LEFT_BY_CLEAN * preparer.thresholds.peel_ujy)
+    )

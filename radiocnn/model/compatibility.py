@@ -9,7 +9,6 @@ from radiocnn.data.tiles import TILE
 from radiocnn.model.model import Model
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import zones_of
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import Levels, measure_levels
 from radiocnn.runtime.refusal import Refusal
@@ -76,7 +75,7 @@ def _refitted(model: Model, field: Field, step: int, levels: Levels) -> Levels:
         prepared = model.preparer.window(field, levels, window)
         if prepared is None or (tiles := model.network.summarise(prepared)).n_tiles < 1:
             break
-        fit = model.network.fit(zones_of(tiles), model.prior, (), 0, np.random.default_rng(0))
+        fit = model.network.fit(model.network.zones(tiles), model.prior, (), 0, np.random.default_rng(0))
         excess = float(simulator.nuisances.values(fit.best_nuisance_z)["noise"][0])
         before = levels.scale
         levels = replace(levels, scale=float(np.clip(before * math.exp(excess), lo, hi)))

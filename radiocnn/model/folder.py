@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from radiocnn.model.migration import migrated
 from radiocnn.model.model import Model
 from radiocnn.runtime.output import whole
 from radiocnn.runtime.records import Arrays, from_record, to_record
 from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.runtime.work import unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DESCRIPTION, _ARRAYS, _WEIGHTS = "model.json", "arrays.npz", "network.weights.h5"
 _HARMLESS = (".html", ".pdf", ".md", ".txt", ".toml", ".ecsv")
 _HDF5_OVERHEAD_BYTES = 200_000
@@ -63,7 +64,7 @@ def read_model(folder: str | Path, label: str | None = None) -> Model:
             raise Refusal(f"{folder} was written by a newer radiocnn; upgrade to read it.")
         if record.get("sha256") not in (None, _checksum(record["model"], folder)):
             raise Refusal(f"{folder} cannot be read as a model, since its files were damaged or edited; copy it again.")
-        model: Model = from_record(Model, record["model"], unpack(folder / _ARRAYS))
+        model: Model = from_record(Model, migrated(record["model"], record["format_version"]), unpack(folder / _ARRAYS))
         network = model.network.model
         network.load_weights(folder / _WEIGHTS)
         return replace(

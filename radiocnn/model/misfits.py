@@ -25,7 +25,7 @@ _CLOUD_OVER_SOURCES, _CLOUD_OVER_SOURCES_UNKNOWN_PSF = 0.1, 0.3  # errors of the
 
 def require_no_stripes(model: Model, name: str, tiles: TileSums) -> None:
     survey, shape = model.survey, (TILE, TILE)
-    expected = sum(expected_power(survey, shape, model.preparer.peel_ujy))
+    expected = sum(expected_power(survey, shape, model.thresholds.peel_ujy))
     band = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec) < 1.1**2
     excess, period_px = stripe_excess(tiles.spectrum, np.asarray(expected), band, tiles.n_tiles)
     if excess > (_STRIPE_MARGIN if survey.psf else _STRIPE_MARGIN_UNKNOWN_PSF):
@@ -61,10 +61,11 @@ def require_no_clouds(model: Model, name: str, tiles: TileSums, fit: Fit) -> Non
     """Clustering may add more power than clouds do, and so hide them from the misfit, but not with their spectrum."""
     assert isinstance(model.network, PooledNetwork)
     survey, shape = model.survey, (TILE, TILE)
-    confusion_ujy = math.sqrt(variance(expected_power(survey, shape, model.preparer.peel_ujy)[1], shape))
+    confusion_ujy = math.sqrt(variance(expected_power(survey, shape, model.thresholds.peel_ujy)[1], shape))
     of_sources = _CLOUD_OVER_SOURCES if survey.psf else _CLOUD_OVER_SOURCES_UNKNOWN_PSF
     least_ujy2 = max(_CLOUD_OVER_NOISE * survey.noise_ujy, of_sources * confusion_ujy) ** 2
-    slopes = cloud_slopes(tiles.means, model.network.backbone.weights[0], survey.fwhm_px, least_ujy2)
+    backbone = model.network.backbone
+    slopes = cloud_slopes(backbone.features, tiles.means, backbone.weights[0], survey.fwhm_px, least_ujy2)
     found_ujy2, error_ujy2 = fit.unexplained(slopes)
     sigma = np.where(found_ujy2 > least_ujy2, found_ujy2 / error_ujy2, 0)
     if sigma[best := int(sigma.argmax())] > _CLOUD_SIGMA:

@@ -13,7 +13,8 @@ from radiocnn.data.recipe import Recipe
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Fit, Zone, zones_of
+from radiocnn.network.posterior import Fit, Zone
+from radiocnn.preparation.masks import Thresholds
 from radiocnn.preparation.prepare import Preparer
 from radiocnn.simulation.priors import count_prior
 from radiocnn.simulation.survey import Survey
@@ -39,6 +40,7 @@ class Model:
 
     recipe: Recipe
     network: PooledNetwork | PaperNetwork
+    thresholds: Thresholds
     calibration: Widening | MapErrors | None = None
     settings: str = "{}"
     parent: str = ""
@@ -60,7 +62,7 @@ class Model:
     @property
     def preparer(self) -> Preparer:
         """A source that a blank cuts is peeled wrongly, out to about a filter's reach; so the guard is twice that."""
-        return Preparer(self.survey, self.bins, self.network.margin, 2 * self.network.margin)
+        return Preparer(self.survey, self.thresholds, self.network.margin, 2 * self.network.margin)
 
     @cached_property
     def prior(self) -> CountPrior:
@@ -82,7 +84,7 @@ class Model:
             if isinstance(self.calibration, MapErrors):
                 return Estimate(self.calibration.draws(per_tile, tiles.n_tiles) / self.tile_deg2)
             return Estimate(per_tile[None] / self.tile_deg2)
-        return self.posterior(zones_of(tiles), own_clean, n_draws, rng)
+        return self.posterior(self.network.zones(tiles), own_clean, n_draws, rng)
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
         assert isinstance(self.network, PooledNetwork)

@@ -57,7 +57,12 @@ def observe(model: Model, field: Field) -> Observed:
         "noise_ujy": levels.scale * model.survey.noise_ujy,
     }
     return Observed(
-        field.name, tiles, preparer.redoes_clean(field), pixel_ratio, meta, overview.diagnostics(preparer.bright_ujy)
+        field.name,
+        tiles,
+        preparer.redoes_clean(field),
+        pixel_ratio,
+        meta,
+        overview.diagnostics(preparer.thresholds.bright_ujy),
     )
 
 

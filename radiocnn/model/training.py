@@ -19,6 +19,7 @@ from radiocnn.network.paper import PaperNetwork, train_paper
 from radiocnn.network.pooled import PooledNetwork, train_pooled
 from radiocnn.network.settings import SETTINGS, PaperSettings, Settings
 from radiocnn.network.training import History
+from radiocnn.preparation.masks import Thresholds
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import digest
 from radiocnn.simulation.priors import central_counts, count_prior
@@ -77,6 +78,7 @@ def train_model(
 ) -> tuple[Model, History]:
     """An uncalibrated model. Pieces in ``work`` are reused by any later call that would make the same ones."""
     start = parent.network if parent else None
+    thresholds = Thresholds.of(data.recipe.simulator.survey, data.recipe.simulator.bins)
     network: PaperNetwork | PooledNetwork
     if isinstance(settings, PaperSettings):
         assert not isinstance(start, PooledNetwork)
@@ -84,9 +86,9 @@ def train_model(
         network, history = train_paper(data, settings, seed, work, checkpoint, start)
     else:
         assert not isinstance(start, PaperNetwork)
-        network, history = train_pooled(data, settings, seed, work, start)
+        network, history = train_pooled(data, thresholds, settings, seed, work, start)
     recipe = replace(data.recipe, name=Path(data.recipe.name).name)
-    return Model(recipe, network, None, settings.model_dump_json(), parent.label if parent else ""), history
+    return Model(recipe, network, thresholds, None, settings.model_dump_json(), parent.label if parent else ""), history
 
 
 def validation_error(model: Model, data: MapSource, work: Path) -> float:

@@ -1,13 +1,13 @@
 """The convolutional part of the pooled network: from tiles to sums that add up over a map of any size."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from radiocnn.data.tiles import TILE
-from radiocnn.network.features import LOWEST, N_FILTERS, N_SLOTS, SLOT_WIDTH, spacings
+from radiocnn.network.features import Features
 from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.network.settings import PooledSettings
 from radiocnn.network.sharing import loaded
@@ -15,9 +15,7 @@ from radiocnn.network.training import History, fit
 from radiocnn.sky.bins import N_BINS
 
 _BATCH = 16
-_HIDDEN = 12
 _RIDGE = 10.0
-_TANH_SCALE = 3.0
 
 
 class FilterBank(layers.Layer):
@@ -26,10 +24,10 @@ class FilterBank(layers.Layer):
     On a CPU, one strided convolution with four shifted copies of each kernel is twice as fast as the plain one.
     """
 
-    def __init__(self, half_width: int, **options: object) -> None:
+    def __init__(self, half_width: int, n_filters: int, **options: object) -> None:
         super().__init__(**options)
         self.kernels = self.add_weight(
-            shape=(2 * half_width + 1,) * 2 + (N_FILTERS,), initializer="zeros", trainable=False
+            shape=(2 * half_width + 1,) * 2 + (n_filters,), initializer="zeros", trainable=False
         )
 
     def call(self, tiles: keras.KerasTensor) -> keras.KerasTensor:
@@ -38,34 +36,42 @@ class FilterBank(layers.Layer):
 
 
 class Histograms(layers.Layer):
-    """The pooling of the fixed filters: how many of each one's valid pixels fall in each of 128 slots."""
+    """The pooling of the fixed filters: how many of each one's valid pixels fall in each slot."""
+
+    def __init__(self, features: Features, **options: object) -> None:
+        super().__init__(**options)
+        self.features = features
 
     def call(self, filtered: keras.KerasTensor, valid: keras.KerasTensor) -> keras.KerasTensor:
-        sink = np.eye(4, dtype=np.float32).repeat(N_FILTERS, axis=1).reshape(2, 2, 1, -1) * 1e9
-        shift = ops.conv(valid[..., None] - 1, sink, strides=2) - LOWEST / SLOT_WIDTH  # masked pixels sink to slot 0
-        slot = ops.cast(ops.clip(filtered / SLOT_WIDTH + shift, 0, N_SLOTS - 1), "int32")
+        features = self.features
+        n_filters, n_slots, width = len(features.filters), features.n_slots, features.slot_width
+        sink = np.eye(4, dtype=np.float32).repeat(n_filters, axis=1).reshape(2, 2, 1, -1) * 1e9
+        shift = ops.conv(valid[..., None] - 1, sink, strides=2) - features.lowest / width  # masks sink to slot 0
+        slot = ops.cast(ops.clip(filtered / width + shift, 0, n_slots - 1), "int32")
         # Long rows, because broadcasting along a short last axis is slow.
-        filter_starts = np.tile(np.arange(N_FILTERS, dtype=np.int32) * N_SLOTS, TILE * 4)
-        starts = np.arange(_BATCH, dtype=np.int32)[:, None, None] * N_FILTERS * N_SLOTS + filter_starts
+        filter_starts = np.tile(np.arange(n_filters, dtype=np.int32) * n_slots, TILE * 4)
+        starts = np.arange(_BATCH, dtype=np.int32)[:, None, None] * features.n_counts + filter_starts
         index = ops.reshape(ops.reshape(slot, (_BATCH, TILE // 4, -1)) + starts, (-1,))
-        counts = ops.segment_sum(ops.ones_like(index), index, _BATCH * N_FILTERS * N_SLOTS)  # XLA has no bincount
-        masked = ops.sum(1 - valid, axis=(1, 2))[:, None] * np.tile(np.eye(N_SLOTS, dtype=np.float32)[0], N_FILTERS)
+        counts = ops.segment_sum(ops.ones_like(index), index, _BATCH * features.n_counts)  # XLA has no bincount
+        masked = ops.sum(1 - valid, axis=(1, 2))[:, None] * np.tile(np.eye(n_slots, dtype=np.float32)[0], n_filters)
         return ops.reshape(ops.cast(counts, "float32"), (_BATCH, -1)) - masked
 
     def compute_output_shape(self, filtered_shape: tuple[int, ...], valid_shape: tuple[int, ...]) -> tuple[int, int]:
-        return _BATCH, N_FILTERS * N_SLOTS
+        return _BATCH, self.features.n_counts
 
 
-def build_backbone(half_width: int, n_learned: int) -> keras.Model:
+def build_backbone(
+    half_width: int, n_learned: int, features: Features, n_hidden: int, hidden_scale: float
+) -> keras.Model:
     """[tiles with their margin, validity] to (tiles, 1 + features): the number of valid pixels, then sums over them."""
     tiles = keras.Input((TILE + 2 * half_width,) * 2, batch_size=_BATCH)
     valid = keras.Input((TILE, TILE), batch_size=_BATCH)
-    filtered = FilterBank(half_width, name="fixed")(tiles)
+    filtered = FilterBank(half_width, len(features.filters), name="fixed")(tiles)
     n_valid = ops.sum(valid, axis=(1, 2))[:, None]
-    sums = [n_valid, Histograms()(filtered, valid)]
+    sums = [n_valid, Histograms(features)(filtered, valid)]
     if n_learned:
-        hidden = layers.Conv2D(_HIDDEN, 2, strides=2, name="learned_1")(filtered)
-        learned = layers.Conv2D(n_learned, 1, activation="tanh", name="learned_2")(ops.silu(hidden / _TANH_SCALE))
+        hidden = layers.Conv2D(n_hidden, 2, strides=2, name="learned_1")(filtered)
+        learned = layers.Conv2D(n_learned, 1, activation="tanh", name="learned_2")(ops.silu(hidden / hidden_scale))
         whole = ops.floor(ops.average_pool(valid[..., None], 4, 4))
         sums.append(ops.sum(learned * whole, axis=(1, 2)) / (ops.sum(whole, axis=(1, 2)) + 1e-6) * n_valid)
     return keras.Model([tiles, valid], ops.concatenate(sums, axis=-1))
@@ -73,15 +79,22 @@ def build_backbone(half_width: int, n_learned: int) -> keras.Model:
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """The backbone's weights, as plain arrays that can travel to a worker."""
+    """The backbone's architecture, and its weights as plain arrays that can travel to a worker."""
 
     half_width: int
     n_learned: int
     weights: tuple[np.ndarray, ...] = ()
+    features: Features = field(default_factory=Features)
+    n_hidden: int = 12
+    hidden_scale: float = 3.0
+
+    @property
+    def architecture(self) -> tuple[int, int, Features, int, float]:
+        return self.half_width, self.n_learned, self.features, self.n_hidden, self.hidden_scale
 
     @property
     def model(self) -> keras.Model:
-        return loaded(self.weights, build_backbone, self.half_width, self.n_learned)
+        return loaded(self.weights, build_backbone, *self.architecture)
 
     def sums(self, tiles: np.ndarray, valid: np.ndarray) -> np.ndarray:
         model = self.model
@@ -111,12 +124,12 @@ def learn_filters(
     Sixteen neighbouring tiles share a sky and its nuisances, so only their differences teach what a source looks like.
     """
     keras.utils.set_random_seed(seed % 2**32)
-    model = build_backbone(backbone.half_width, backbone.n_learned)
+    model = build_backbone(*backbone.architecture)
     model.set_weights(backbone.weights)
     n_batches = len(tiles) // _BATCH
     sums = backbone.sums(tiles[: n_batches * _BATCH], valid[: n_batches * _BATCH])
     fixed, targets = (
-        _differences(spacings(sums[:, 1:] / np.maximum(sums[:, :1], 1))),
+        _differences(backbone.features.spacings(sums[:, 1:] / np.maximum(sums[:, :1], 1))),
         _differences(np.log1p(labels[: len(sums)])),
     )
     rows = fixed.reshape(-1, fixed.shape[2])
@@ -144,7 +157,7 @@ def learn_filters(
         checkpoint,
         "Learning filters",
     )
-    return Backbone(backbone.half_width, backbone.n_learned, tuple(model.get_weights())), history
+    return replace(backbone, weights=tuple(model.get_weights())), history
 
 
 def _differences(values: np.ndarray) -> np.ndarray:

@@ -13,8 +13,6 @@ import numba
 import numpy as np
 from scipy import linalg, optimize
 
-from radiocnn.data.power import N_LARGE_SCALES
-from radiocnn.network.features import N_SPACINGS
 from radiocnn.network.settings import PooledSettings
 
 _ORDER = 4
@@ -100,13 +98,13 @@ def fit_emulator(
     n_sums: int,
     n_valid: np.ndarray,
     features: np.ndarray,
+    ln_powers: np.ndarray,
     pulls: np.ndarray,
     settings: PooledSettings,
 ) -> Emulator:
-    """From each map's ``inputs`` and ``features``, and its tiles' ``n_valid`` (maps, tiles) and ``pulls`` (maps, tiles,
-    n).
+    """From each map's ``inputs``, ``features`` and ``ln_powers``, and its tiles' ``n_valid`` and ``pulls``.
 
-    Inputs past the first ``n_sums`` may enter products on their own.
+    Those are (maps, tiles) and (maps, tiles, n). Inputs past the first ``n_sums`` may enter products on their own.
     """
     from sklearn.cluster import KMeans
 
@@ -123,7 +121,7 @@ def fit_emulator(
 
     whitening = linalg.inv(linalg.cholesky(tile_covariance(np.arange(len(area)))))
     targets = (features - features.mean(axis=0)) @ whitening
-    brightness = _brightness(inputs, features)
+    brightness = _brightness(inputs, ln_powers)
     inputs = _relative(inputs, n_sums, brightness)
     variables, n_linear, strengths = _variables(inputs, n_sums, targets)
     latent = (inputs - inputs.mean(axis=0)) @ variables
@@ -174,12 +172,11 @@ def fit_emulator(
     )
 
 
-def _brightness(inputs: np.ndarray, features: np.ndarray) -> np.ndarray:
+def _brightness(inputs: np.ndarray, ln_powers: np.ndarray) -> np.ndarray:
     """Weights (n_inputs, 3) with which one plus the inputs follows the variance and two large-scale powers.
 
     Powers add up, but the features are their logs, and no polynomial follows a log toward zero.
     """
-    ln_powers = 2 * features[:, :N_SPACINGS].mean(axis=1), features[:, -N_LARGE_SCALES], features[:, 2 - N_LARGE_SCALES]
     positive = np.column_stack([np.ones(len(inputs)), inputs * (inputs.min(axis=0) >= 0)])
     columns = []
     for power in np.exp(ln_powers):

@@ -1,56 +1,93 @@
 """From pooled sums to the features that the head sees."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import linalg
 from scipy.special import ndtri
 
-from radiocnn.data.power import N_LARGE_SCALES
 from radiocnn.network.filters import FILTER_NAMES
 
-N_FILTERS = len(FILTER_NAMES)
-N_SLOTS, LOWEST, SLOT_WIDTH = 128, -7.0, 0.17  # in units of each filter's expected rms
-_RANKS = np.linspace(-2.0, 2.6, 8)  # where in each distribution the spacing is measured, as normal quantiles
-_WIDTH = 0.45
-LEARNED = "the learned filters"
-N_SPACINGS = N_FILTERS * len(_RANKS)
+LEARNED, LARGE_SCALES = "the learned filters", "the power on large scales"
+_BLOCKS = ("spacings", "learned", "large scales")
 
 
-def spacings(means: np.ndarray) -> np.ndarray:
-    """The log of how far apart each filter's values lie around each of eight ranks, (..., 64).
+@dataclass(frozen=True)
+class Features:
+    """The definition of the pooled features, which a model stores.
 
-    They say what the histograms say. But a brighter sky only shifts them all alike and leaves their scatter alone,
-    whereas it changes a histogram's bins out of recognition, so they are far easier to learn.
+    Each of the ``filters`` is pooled as a histogram of ``n_slots`` slots, in units of its expected rms. The features
+    are its spacings around ``ranks`` (normal quantiles), the learned filters' means, and the power between tiles and
+    in bands with ``band_edges`` in cycles per tile. ``blocks`` is the order of those three.
     """
-    histograms = means[..., : N_FILTERS * N_SLOTS].reshape(*means.shape[:-1], N_FILTERS, N_SLOTS)
-    ranks = ndtri(np.cumsum(histograms, axis=-1, dtype=float)[..., :-1].clip(1e-7, 1 - 1e-7))
-    widths = np.stack([np.exp(-0.5 * ((ranks - rank) / _WIDTH) ** 2).sum(axis=-1) for rank in _RANKS], axis=-1)
-    return np.log(widths + 1e-3).reshape(*means.shape[:-1], -1)
 
+    filters: tuple[str, ...] = FILTER_NAMES
+    n_slots: int = 128
+    lowest: float = -7.0
+    slot_width: float = 0.17
+    ranks: tuple[float, ...] = tuple(np.linspace(-2.0, 2.6, 8).tolist())
+    rank_width: float = 0.45
+    band_edges: tuple[float, ...] = (0.5, 1.5, 2.5, 3.7, 5.2, 7.3)
+    blocks: tuple[str, ...] = _BLOCKS
 
-def features_of(means: np.ndarray) -> np.ndarray:
-    """The spacings, the learned filters' means, and the logs of the large-scale powers, from pooled sums per pixel."""
-    learned, powers = means[..., N_FILTERS * N_SLOTS : -N_LARGE_SCALES], means[..., -N_LARGE_SCALES:]
-    return np.concatenate([spacings(means), learned, np.log(powers + 0.2 * powers[..., -1:] + 1e-30)], axis=-1)
+    def __post_init__(self) -> None:
+        if self.blocks != _BLOCKS:
+            raise ValueError(f"its features are {', '.join(self.blocks)}, which this radiocnn does not compute")
 
+    @property
+    def n_counts(self) -> int:
+        """How many of the pooled sums are the histograms' slots."""
+        return len(self.filters) * self.n_slots
 
-def feature_names(n_learned: int) -> list[str]:
-    fixed = [name for name in FILTER_NAMES for _ in _RANKS]
-    return fixed + [LEARNED] * n_learned + ["the power on large scales"] * N_LARGE_SCALES
+    @property
+    def n_spacings(self) -> int:
+        return len(self.filters) * len(self.ranks)
 
+    @property
+    def n_large_scales(self) -> int:
+        return len(self.band_edges)
 
-def filter_gains(n_features: int) -> np.ndarray:
-    """How the features move when one filter's output is scaled by e: a row for each fixed filter and other feature."""
-    return linalg.block_diag(*[np.ones(len(_RANKS))] * N_FILTERS, np.eye(n_features - N_SPACINGS))
+    def names(self, n_learned: int) -> list[str]:
+        fixed = [name for name in self.filters for _ in self.ranks]
+        return fixed + [LEARNED] * n_learned + [LARGE_SCALES] * self.n_large_scales
 
+    def histograms(self, means: np.ndarray) -> np.ndarray:
+        """(..., n_filters, n_slots)."""
+        return means[..., : self.n_counts].reshape(*means.shape[:-1], len(self.filters), self.n_slots)
 
-def jackknife(n_valid: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One map's features without the bias of its small size, and each tile's pull on them.
+    def spacings(self, means: np.ndarray) -> np.ndarray:
+        """The log of how far apart each filter's values lie around each rank, (..., n_spacings).
 
-    ``n_valid`` is in whole tiles. The pulls' outer products add up to (n_tiles - 1) times the covariance of one tile.
-    """
-    total, area = sums.sum(axis=0, dtype=float), float(n_valid.sum())
-    whole = features_of(total / area)
-    rest = area - n_valid[:, None].astype(float)
-    moves = (whole - features_of((total - sums) / np.maximum(rest, 1e-3))) * rest
-    bias = moves.sum(axis=0) / area
-    return whole + bias, (moves - bias * n_valid[:, None]) / np.sqrt(np.maximum(n_valid, 0.05))[:, None]
+        They say what the histograms say. But a brighter sky only shifts them all alike and leaves their scatter alone,
+        whereas it changes a histogram's bins out of recognition, so they are far easier to learn.
+        """
+        ranks = ndtri(np.cumsum(self.histograms(means), axis=-1, dtype=float)[..., :-1].clip(1e-7, 1 - 1e-7))
+        widths = [np.exp(-0.5 * ((ranks - rank) / self.rank_width) ** 2).sum(axis=-1) for rank in self.ranks]
+        return np.log(np.stack(widths, axis=-1) + 1e-3).reshape(*means.shape[:-1], -1)
+
+    def of(self, means: np.ndarray) -> np.ndarray:
+        """The features, from pooled sums per pixel."""
+        learned, powers = means[..., self.n_counts : -self.n_large_scales], means[..., -self.n_large_scales :]
+        ln_powers = np.log(powers + 0.2 * powers[..., -1:] + 1e-30)
+        return np.concatenate([self.spacings(means), learned, ln_powers], axis=-1)
+
+    def ln_powers(self, features: np.ndarray) -> np.ndarray:
+        """The logs of the variance and of two large-scale powers, (3, n_maps)."""
+        first = -self.n_large_scales
+        return np.array([2 * features[:, : self.n_spacings].mean(axis=1), features[:, first], features[:, first + 2]])
+
+    def gains(self, n_features: int) -> np.ndarray:
+        """How the features move when one filter's output is scaled by e: a row for each filter and other feature."""
+        return linalg.block_diag(*[np.ones(len(self.ranks))] * len(self.filters), np.eye(n_features - self.n_spacings))
+
+    def jackknife(self, n_valid: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One map's features without the bias of its small size, and each tile's pull on them.
+
+        ``n_valid`` is in whole tiles. The pulls' outer products add up to (n_tiles - 1) times one tile's covariance.
+        """
+        total, area = sums.sum(axis=0, dtype=float), float(n_valid.sum())
+        whole = self.of(total / area)
+        rest = area - n_valid[:, None].astype(float)
+        moves = (whole - self.of((total - sums) / np.maximum(rest, 1e-3))) * rest
+        bias = moves.sum(axis=0) / area
+        return whole + bias, (moves - bias * n_valid[:, None]) / np.sqrt(np.maximum(n_valid, 0.05))[:, None]

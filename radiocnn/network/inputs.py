@@ -10,6 +10,7 @@ from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.simulator import Simulator
 
 _FINE_DEX, _COARSE_DEX = 0.2, 0.4
+_BLOCKS = ("count sums", "clustered power", "clustered flux", "nuisances")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,11 @@ class Inputs:
     ln_nodes: np.ndarray
     limit_ujy: float  # brighter sources are peeled down to about this
     nuisances: Nuisances
+    blocks: tuple[str, ...] = _BLOCKS  # in order: a sum for each node, two numbers, and ``nuisances.names``
+
+    def __post_init__(self) -> None:
+        if self.blocks != _BLOCKS:
+            raise ValueError(f"its inputs are {', '.join(self.blocks)}, which this radiocnn does not compute")
 
     @classmethod
     def of(cls, simulator: Simulator, limit_ujy: float) -> "Inputs":

@@ -31,12 +31,12 @@ class Stretch(layers.Layer):
         return ops.stack([ops.sqrt(ops.relu(scaled[..., 0])), scaled[..., 1]], axis=-1)
 
 
-def build_paper(filters: tuple[int, ...], kernel_size: int, dropout: float) -> keras.Model:
+def build_paper(filters: tuple[int, ...], kernel_size: int, dropout: float, leak: float) -> keras.Model:
     model = keras.Sequential([keras.Input((TILE, TILE, 2)), Stretch()])
     for n_filters in filters:
         model.add(layers.Conv2D(n_filters, kernel_size))
         model.add(layers.MaxPooling2D())
-        model.add(layers.LeakyReLU(0.2))
+        model.add(layers.LeakyReLU(leak))
         model.add(layers.Dropout(dropout))
     model.add(layers.Flatten())
     model.add(layers.Dense(N_BINS))
@@ -51,17 +51,19 @@ class PaperNetwork:
     filters: tuple[int, ...]
     kernel_size: int
     weights: tuple[np.ndarray, ...] = ()
+    channels: tuple[str, ...] = ("restored", "residual")
+    leak: float = 0.2
 
     @property
     def model(self) -> keras.Model:
-        return loaded(self.weights, build_paper, self.filters, self.kernel_size, 0.0)
+        return loaded(self.weights, build_paper, self.filters, self.kernel_size, 0.0, self.leak)
 
     def with_weights(self, weights: tuple[np.ndarray, ...]) -> "PaperNetwork":
         return replace(self, weights=weights)
 
     def summarise(self, prepared: Prepared) -> TileSums:
         """The predicted sources of each bin in each tile. The network knows no masks, so it skips tiles with blanks."""
-        tiles = cut(np.stack([prepared.restored, prepared.residual], axis=-1))
+        tiles = cut(np.stack([getattr(prepared, channel) for channel in self.channels], axis=-1))
         whole = ~cut(prepared.blank).any(axis=(1, 2))
         counts, model = np.zeros((len(tiles), N_BINS)), self.model
         for chosen in np.array_split(np.flatnonzero(whole), 1 + len(tiles) // 50):
@@ -80,8 +82,8 @@ def train_paper(
 ) -> tuple[PaperNetwork, History]:
     """Fit the counts in each tile by mean squared error, streaming shuffled tiles from disk."""
     keras.utils.set_random_seed(seed % 2**32)
-    filters = (settings.filters_1, settings.filters_2)
-    model = build_paper(filters, settings.kernel_size, settings.dropout)
+    network = parent or PaperNetwork((settings.filters_1, settings.filters_2), settings.kernel_size)
+    model = build_paper(network.filters, network.kernel_size, settings.dropout, network.leak)
     tiles = cache(lambda split: TileFile(data, split, work / f"{split}.tiles"))  # a finished run needs none
     if parent is not None:
         model.set_weights(parent.weights)
@@ -98,4 +100,4 @@ def train_paper(
         checkpoint,
         "Training",
     )
-    return PaperNetwork(filters, settings.kernel_size, tuple(model.get_weights())), history
+    return network.with_weights(tuple(model.get_weights())), history

@@ -14,13 +14,14 @@ from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import TILE, TileSums, cut
 from radiocnn.network.backbone import Backbone, build_backbone, learn_filters
 from radiocnn.network.emulator import Emulator, fit_emulator
-from radiocnn.network.features import N_FILTERS, N_SLOTS, feature_names, jackknife
+from radiocnn.network.features import Features
 from radiocnn.network.filters import design_filters, half_width
 from radiocnn.network.inputs import Inputs
-from radiocnn.network.posterior import FeatureLikelihood, Fit, Zone
+from radiocnn.network.posterior import FeatureLikelihood, Fit, Zone, zones_of
 from radiocnn.network.quiet import keras
 from radiocnn.network.settings import PooledSettings
 from radiocnn.network.training import History
+from radiocnn.preparation.masks import Thresholds
 from radiocnn.preparation.prepare import Prepared, Preparer
 from radiocnn.runtime.limits import require_memory
 from radiocnn.runtime.refusal import Refusal
@@ -48,13 +49,16 @@ class PooledNetwork:
 
     @property
     def feature_names(self) -> list[str]:
-        return feature_names(self.backbone.n_learned)
+        return self.backbone.features.names(self.backbone.n_learned)
 
     def with_weights(self, weights: tuple[np.ndarray, ...]) -> "PooledNetwork":
         return replace(self, backbone=replace(self.backbone, weights=weights))
 
     def summarise(self, prepared: Prepared) -> TileSums:
         return summarise(self.backbone, prepared)
+
+    def zones(self, tiles: TileSums) -> list[Zone]:
+        return zones_of(tiles, self.backbone.features)
 
     def mean_features(self, curve: CountCurve, nuisance_z: np.ndarray | None = None, level: float = 1.0) -> np.ndarray:
         """By default at the survey's own noise, with every nuisance at its median."""
@@ -65,18 +69,22 @@ class PooledNetwork:
         self, zones: list[Zone], prior: CountPrior, known: tuple[str, ...], n_draws: int, rng: np.random.Generator
     ) -> Fit:
         """The posterior before calibration. The nuisances named in ``known`` are held at their nominal values."""
-        return FeatureLikelihood(self.emulator, self.inputs, prior, zones, known).fit(n_draws, rng)
+        return FeatureLikelihood(self.emulator, self.backbone.features, self.inputs, prior, zones, known).fit(
+            n_draws, rng
+        )
 
 
 def summarise(backbone: Backbone, prepared: Prepared) -> TileSums:
     margin = prepared.margin
     tiles, valid = cut(prepared.peeled, margin), cut(prepared.inner(prepared.valid))
     used = valid.any(axis=(1, 2))
-    sums = np.zeros((len(tiles), 1 + N_FILTERS * N_SLOTS + backbone.n_learned), np.float32)
+    sums = np.zeros((len(tiles), 1 + backbone.features.n_counts + backbone.n_learned), np.float32)
     if used.any():
         sums[used] = backbone.sums(tiles[used], valid[used])
     n_columns = prepared.inner(prepared.valid).shape[1] // TILE
-    power, spectrum = tile_power(tiles[:, margin:-margin, margin:-margin], valid, n_columns)
+    power, spectrum = tile_power(
+        tiles[:, margin:-margin, margin:-margin], valid, n_columns, backbone.features.band_edges
+    )
     level = np.full(len(tiles), float(prepared.level.flat[0]))
     if prepared.level.size > 1:
         level = np.where(valid, cut(prepared.inner(prepared.level)), 0).sum(axis=(1, 2)) / np.maximum(sums[:, 0], 1)
@@ -84,18 +92,23 @@ def summarise(backbone: Backbone, prepared: Prepared) -> TileSums:
 
 
 def train_pooled(
-    data: MapSource, settings: PooledSettings, seed: int, work: Path, parent: PooledNetwork | None = None
+    data: MapSource,
+    thresholds: Thresholds,
+    settings: PooledSettings,
+    seed: int,
+    work: Path,
+    parent: PooledNetwork | None = None,
 ) -> tuple[PooledNetwork, History]:
     """Learn the filters on a few thousand tiles, then stream every map through them and fit the head.
 
     With a ``parent``, the learned filters start from its own; with no epochs, they stay so.
     """
     n_tiles = data.count("train") * data.recipe.tiles_per_map("train")
-    n_bytes = 8 * n_tiles * len(feature_names(0))  # every tile's pulls, in their pieces and joined
+    n_bytes = 8 * n_tiles * len(Features().names(0))  # every tile's pulls, in their pieces and joined
     require_memory(n_bytes, f"Training on {data.recipe.name}", "lower maps.train")
     simulator = data.recipe.simulator
-    preparer = Preparer(simulator.survey, simulator.bins, half_width(simulator.survey))
-    inputs = Inputs.of(simulator, LEFT_BY_CLEAN * preparer.peel_ujy)
+    preparer = Preparer(simulator.survey, thresholds, half_width(simulator.survey))
+    inputs = Inputs.of(simulator, LEFT_BY_CLEAN * thresholds.peel_ujy)
     backbone, history = _backbone(data, preparer, inputs.limit_ujy, settings, seed, work, parent)
     table = _streamed(
         partial(_features, data, preparer, backbone, inputs),
@@ -104,8 +117,9 @@ def train_pooled(
         work / digest(backbone),
         "Simulating",
     )
+    ln_powers = backbone.features.ln_powers(table["features"])
     emulator = fit_emulator(
-        table["inputs"], inputs.n_sums, table["n_valid"], table["features"], table["pulls"], settings
+        table["inputs"], inputs.n_sums, table["n_valid"], table["features"], ln_powers, table["pulls"], settings
     )
     return PooledNetwork(backbone, inputs, emulator), history
 
@@ -120,10 +134,10 @@ def _backbone(
     parent: PooledNetwork | None,
 ) -> tuple[Backbone, History]:
     keras.utils.set_random_seed(seed % 2**32)
-    n_learned = parent.backbone.n_learned if parent else settings.learned_filters
-    learned = parent.backbone.weights[1:] if parent else build_backbone(preparer.margin, n_learned).get_weights()[1:]
-    backbone = Backbone(preparer.margin, n_learned, (design_filters(preparer.survey, limit_ujy), *learned))
-    if not (n_learned and settings.epochs):
+    backbone = replace(parent.backbone if parent else Backbone(0, settings.learned_filters), half_width=preparer.margin)
+    learned = (backbone.weights or build_backbone(*backbone.architecture).get_weights())[1:]
+    backbone = replace(backbone, weights=(design_filters(preparer.survey, limit_ujy), *learned))
+    if not (backbone.n_learned and settings.epochs):
         return backbone, {}
     n_maps = min(-(-settings.filter_tiles // data.recipe.tiles_per_map("train")), data.count("train"))
     sample = _streamed(
@@ -155,7 +169,7 @@ def _features(data: MapSource, preparer: Preparer, backbone: Backbone, inputs: I
         truth = made.truth
         tiles = summarise(backbone, preparer.simulated(made.restored, made.residual, truth.level))
         if tiles.n_tiles > 2:
-            features, pulls = jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)
+            features, pulls = backbone.features.jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)
             rows.append(
                 (
                     inputs.of_map(truth.curve, truth.nuisance_z, truth.level),

@@ -10,7 +10,7 @@ from bayes.least_squares import best_fit, finite_differences, randomised_draws
 from bayes.prior import CountPrior
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.network.emulator import Emulator
-from radiocnn.network.features import features_of, filter_gains, jackknife
+from radiocnn.network.features import Features
 from radiocnn.network.inputs import Inputs
 from radiocnn.preparation.levels import zone_edges
 from radiocnn.simulation.nuisances import Nuisances
@@ -78,13 +78,13 @@ class Zone:
     levels: np.ndarray
 
 
-def zones_of(tiles: TileSums) -> list[Zone]:
+def zones_of(tiles: TileSums, features: Features) -> list[Zone]:
     tiles = tiles[tiles.n_valid > 0]
     most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
     zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
     return [
         Zone(
-            _features(part),
+            _features(part, features),
             part.n_tiles,
             np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
         )
@@ -92,11 +92,11 @@ def zones_of(tiles: TileSums) -> list[Zone]:
     ]
 
 
-def _features(tiles: TileSums) -> np.ndarray:
+def _features(tiles: TileSums, features: Features) -> np.ndarray:
     too_few = tiles.n_valid.max() > tiles.n_valid.sum() / 2.5  # to leave one out
     if too_few or tiles.n_tiles > _UNBIASED_TILES:
-        return features_of(tiles.means)
-    return jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)[0]
+        return features.of(tiles.means)
+    return features.jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)[0]
 
 
 def _gain_error(nuisances: Nuisances) -> float:
@@ -113,7 +113,13 @@ class FeatureLikelihood:
     """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise."""
 
     def __init__(
-        self, emulator: Emulator, inputs: Inputs, prior: CountPrior, zones: list[Zone], known: tuple[str, ...]
+        self,
+        emulator: Emulator,
+        features: Features,
+        inputs: Inputs,
+        prior: CountPrior,
+        zones: list[Zone],
+        known: tuple[str, ...],
     ) -> None:
         self._emulator, self._inputs, self._prior = emulator, inputs, prior
         self.zones = zones
@@ -121,7 +127,7 @@ class FeatureLikelihood:
         self._weights = [
             np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
         ]
-        gains = filter_gains(len(emulator.whitening)) @ emulator.whitening * _gain_error(inputs.nuisances)
+        gains = features.gains(len(emulator.whitening)) @ emulator.whitening * _gain_error(inputs.nuisances)
         self._loose_gains = gains.T @ gains
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)

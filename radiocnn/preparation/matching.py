@@ -9,7 +9,7 @@ from scipy import ndimage
 from radiocnn.preparation.confusion import flux_moment
 from radiocnn.preparation.field import PIXELS_PER_BEAM, Field
 from radiocnn.preparation.levels import Levels, measure_levels
-from radiocnn.preparation.masks import automatic_mask
+from radiocnn.preparation.masks import BRIGHT_PEELS, Thresholds, automatic_mask
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN, peel
 from radiocnn.simulation.interferometer import fit_beam
@@ -120,7 +120,9 @@ def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Surve
         peeled = peel(np.pad(zeroed, len(stamp)), stamp, _PEEL_RMS * rms)[
             len(stamp) : -len(stamp), len(stamp) : -len(stamp)
         ]
-        valid &= ~automatic_mask(zeroed, peeled, valid, survey.fwhm_px, 25 * _PEEL_RMS * rms)
+        valid &= ~automatic_mask(
+            zeroed, peeled, valid, survey, Thresholds(_PEEL_RMS * rms, BRIGHT_PEELS * _PEEL_RMS * rms, None)
+        )
         spectrum, weight = periodogram(np.where(valid, peeled, np.nan), survey.fwhm_px)
         if weight:
             rows.append((weight, spectrum, rms, np.mean((peeled[valid] - peeled[valid].mean()) ** 3, dtype=float)))

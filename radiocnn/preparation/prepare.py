@@ -8,19 +8,16 @@ from scipy import fft, ndimage
 
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import Levels
-from radiocnn.preparation.masks import automatic_mask
+from radiocnn.preparation.masks import Thresholds, automatic_mask
 from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.runtime.progress import tracked
 from radiocnn.simulation.clean import clean, peel
 from radiocnn.simulation.imaging import Images
 from radiocnn.simulation.spectra import stamp_transform, wave_vectors
 from radiocnn.simulation.survey import Survey
-from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.radiomap import Window, robust_rms
 
 WINDOW_SIDE = 2048
-_PEEL_SIGMA = 13.0  # the CNN paper's CLEAN limit over its noise
-_BRIGHT_PEELS = 25.0  # sources this many times the peeling threshold are masked
 _UNDO_FLOOR = 3e-3  # of the beam's transform; past it, restored minus residual no longer shows the model
 
 
@@ -51,17 +48,9 @@ class Preparer:
     """``margin`` pixels are kept round each piece, and pixels within ``guard`` of a blank are not valid."""
 
     survey: Survey
-    bins: FluxBins
+    thresholds: Thresholds
     margin: int = 0
     guard: int = 0
-
-    @property
-    def peel_ujy(self) -> float:
-        return max(_PEEL_SIGMA * self.survey.noise_ujy, 3 * self.bins.s_hi_ujy)
-
-    @property
-    def bright_ujy(self) -> float:
-        return _BRIGHT_PEELS * self.peel_ujy
 
     def redoes_clean(self, field: Field) -> bool:
         return field.residual is not None and self.survey.psf is not None and self.survey.clean is not None
@@ -112,8 +101,8 @@ class Preparer:
         sample = sample if len(sample) else restored[~blank]
         zeroed = np.where(blank, np.float32(0), restored - np.median(sample))
         # The floor only acts on maps far noisier than the survey, where peeling would otherwise never end.
-        peeled = peel(zeroed, survey.main_lobe, max(self.peel_ujy, 2 * robust_rms(sample)))
-        valid = ~automatic_mask(zeroed, peeled, ~blank, survey.fwhm_px, self.bright_ujy)
+        peeled = peel(zeroed, survey.main_lobe, max(self.thresholds.peel_ujy, 2 * robust_rms(sample)))
+        valid = ~automatic_mask(zeroed, peeled, ~blank, survey, self.thresholds)
         if blank.any():
             valid &= ~ndimage.maximum_filter(blank, 2 * self.guard + 1)
         if residual is None:

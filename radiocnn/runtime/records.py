@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+WHEN_ABSENT = "when absent"  # in a field's metadata: what it was in the records that were written before it existed
 
 
 def to_record(value: Any, arrays: Arrays, key: str) -> Any:
@@ -40,5 +41,7 @@ def from_record(kind: Any, record: Any, arrays: Arrays) -> Any:
         return tuple(from_record(typing.get_args(kind)[0], item, arrays) for item in record)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         hints = typing.get_type_hints(kind)
-        return kind(**{name: from_record(hints[name], item, arrays) for name, item in record.items() if name != "type"})
+        absent = {f.name: f.metadata[WHEN_ABSENT] for f in dataclasses.fields(kind) if WHEN_ABSENT in f.metadata}
+        given = {name: from_record(hints[name], item, arrays) for name, item in record.items() if name != "type"}
+        return kind(**absent | given)
     return record

@@ -51,10 +51,12 @@ def digest(*values: Any) -> str:
 
 
 @cache
-def _release() -> str:
-    from importlib.metadata import version
-
-    return version("radiocnn")
+def _code() -> str:
+    """A digest of our source and presets. Pieces that other code made may mean something else."""
+    root = Path(__file__).parents[2]
+    files = (path for package in ("radiocnn", "bayes") for path in (root / package).rglob("*"))
+    kept = sorted(path for path in files if path.suffix in (".py", ".toml", ".csv", ".json"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in kept)).hexdigest()
 
 
 @contextmanager
@@ -63,7 +65,7 @@ def work_folder(*key: Any) -> Iterator[Path]:
 
     A second run of the same job waits for the first, since they would write the same pieces.
     """
-    folder = home() / "work" / digest(_release(), *key)
+    folder = home() / "work" / digest(_code(), *key)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         folder.mkdir(exist_ok=True)

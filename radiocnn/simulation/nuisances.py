@@ -1,92 +1,167 @@
-"""What cannot be known about a map or its sky: simulated, then marginalised."""
+"""What cannot be known about a map or its sky: simulated, then marginalised.
 
-from dataclasses import asdict, dataclass, replace
+The fields of ``Nuisances`` are the one table of them. The recipe's schema, the manual's table and P(D)'s response to
+each are derived from it.
+"""
+
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from scipy.special import ndtr
 
+from radiocnn.runtime.records import WHEN_ABSENT
+
 N_NOISE_MODES, N_PSF_MODES = 5, 3
 SOURCE_ARCSEC = 2.0
 _SMEARING_ARCSEC_HZ = 6.0 * 144e6  # by what calibration leaves of the ionosphere, which grows with wavelength
+_FORMAT_1_ORDER = (
+    *("noise", "noise_shape", "sidelobe_shape", "beam_width", "psf_shape", "clean_depth", "broad_noise"),
+    *("far_sidelobes", "fine_sidelobes", "noise_variation", "ripples", "source_size_arcsec", "extended_fraction"),
+    "clustering",
+)
+Values = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Nuisance:
+    """One row of the table.
+
+    The ``prior`` of width w is ``normal`` with that sd, ``two-sided`` (uniform from -w to w), ``uniform`` from 0 to
+    w, or uniform in its ``root``. The effect on a map goes as the ``order``-th power of that uniform variable.
+    ``usual`` is the width for a real map with and without the file that it ``needs``, and ``most`` a recipe's limit.
+    """
+
+    meaning: str
+    prior: Literal["normal", "two-sided", "uniform", "root"]
+    most: float
+    usual: tuple[float, float] = (0.0, 0.0)
+    needs: Literal["psf", "noise_map"] = "psf"
+    order: int = 1
+    n_modes: int = 1
+    shapes_sources: bool = False  # it changes the image of a source, and so P(D)'s beam
+
+    def value(self, z: np.ndarray) -> np.ndarray:
+        """For a width of one."""
+        if self.prior == "normal":
+            return z
+        return {"two-sided": 2 * ndtr(z) - 1, "uniform": ndtr(z), "root": ndtr(z) ** 2}[self.prior]
+
+    def effect(self, z: np.ndarray) -> np.ndarray:
+        return z if self.prior == "normal" else 3 * ndtr(z) ** self.order
+
+
+def _row(*arguments: Any, **options: Any) -> Any:
+    return field(default=0.0, metadata={"row": Nuisance(*arguments, **options)})
 
 
 @dataclass(frozen=True)
 class Nuisances:
-    """The width of each nuisance's prior; zero switches it off.
+    """The width of each nuisance's prior; zero switches it off. ``TABLE`` says what each one is.
 
-    The first six are standard deviations of a logarithm. The rest are upper ends of priors uniform from zero,
-    except that ``broad_noise`` and ``far_sidelobes`` are uniform within that fraction of their nominal level, and
-    ``fine_sidelobes`` and ``clustering``, which are powers, are uniform in their amplitudes.
+    ``order`` is that of their standard normal variables. It is stored, so it outlasts any change of the table.
     """
 
-    noise: float = 0.0  # the noise level
-    noise_shape: float = 0.0  # the noise power in each of five bands
-    sidelobe_shape: float = 0.0  # the far sidelobes' power in the same bands, which the PSF shows only at its centre
-    beam_width: float = 0.0
-    psf_shape: float = 0.0  # the PSF's transform in each of three bands
-    clean_depth: float = 0.0  # the threshold at which the imager's CLEAN stopped
-    broad_noise: float = 0.0  # the noise power on scales over three beams, where only a noise map tells it from sources
-    far_sidelobes: float = 0.0
-    fine_sidelobes: float = 0.0  # what they gain at one cycle per beam, growing as its square: see ``Imager.image``
-    noise_variation: float = 0.0  # fractional rms of the noise level from place to place
-    ripples: float = 0.0  # rms of the zero level on scales over 30 beams, in units of the noise
-    source_size_arcsec: float = 0.0  # FWHM of every source
-    extended_fraction: float = 0.0  # of the sources above the top bin, those that are a beam across
-    clustering: float = 0.0  # w(1 deg), with w proportional to theta^-0.8
+    noise: float = _row("ln of the noise level", "normal", 0.3, (0.04, 0.1), "noise_map")
+    noise_shape: float = _row(
+        "ln of the noise power in five bands", "normal", 0.5, (0.03, 0.25), "noise_map", n_modes=N_NOISE_MODES
+    )
+    sidelobe_shape: float = _row(
+        "ln of the far sidelobes' power in five bands", "normal", 0.5, (0.25, 0.0), n_modes=N_NOISE_MODES
+    )
+    beam_width: float = _row("ln of the beam's width", "normal", 0.1, (0.005, 0.015), shapes_sources=True)
+    psf_shape: float = _row(
+        "ln of the PSF's transform in three bands",
+        "normal",
+        0.3,
+        (0.01, 0.12),
+        n_modes=N_PSF_MODES,
+        shapes_sources=True,
+    )
+    clean_depth: float = _row("ln of CLEAN's threshold", "normal", 0.5, (0.3, 0.3), shapes_sources=True)
+    broad_noise: float = _row(
+        "the fractional error of the noise power on scales over three beams", "two-sided", 1, (0.0, 0.9), "noise_map"
+    )
+    far_sidelobes: float = _row("the fractional error of the far sidelobes' power", "two-sided", 1, (0.9, 0.9))
+    fine_sidelobes: float = _row(
+        "the fraction that they gain at one cycle per beam, growing as its square", "root", 10, (2.5, 0.0), order=2
+    )
+    noise_variation: float = _row(
+        "the fractional rms of the noise level on scales of 30 beams", "uniform", 0.2, (0.04, 0.04), order=2
+    )
+    ripples: float = _row(
+        "the rms of the zero level on scales over 30 beams, over the noise", "uniform", 3, (0.4, 0.4), order=2
+    )
+    source_size_arcsec: float = _row(
+        "the FWHM by which every source is smeared",
+        "uniform",
+        1e9,
+        (SOURCE_ARCSEC, SOURCE_ARCSEC),
+        order=2,
+        shapes_sources=True,
+    )
+    extended_fraction: float = _row(
+        "the share of the sources above the top bin that are a beam across", "uniform", 1, (0.15, 0.15)
+    )
+    clustering: float = _row("w(1 deg), with slope -0.8, at every flux", "root", 0.02, (1.5e-3, 1.5e-3), order=2)
+    noise_tails: float = _row(
+        "the sd of ln of the noise level on scales of 10 beams, which gives the noise heavy tails",
+        "uniform",
+        0.3,
+        order=2,
+    )
+    fine_tails: float = _row("the same for the noise on scales under 1.4 beams alone", "uniform", 0.6, order=2)
+    uv_coverage: float = _row(
+        "the fractional error of what an estimated dirty beam adds to the restoring beam",
+        "two-sided",
+        1,
+        shapes_sources=True,
+    )
+    order: tuple[str, ...] = field(default=(), repr=False, metadata={WHEN_ABSENT: _FORMAT_1_ORDER})
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.order) - set(TABLE):
+            raise ValueError(f"there is no nuisance {unknown.pop()}")
+        object.__setattr__(self, "order", tuple(dict.fromkeys([*self.order, *TABLE])))
 
     @classmethod
     def real_sky(cls, frequency_hz: float, psf_known: bool, noise_known: bool) -> "Nuisances":
         """The defaults for a real map. Whatever the user could not supply gets a wide prior."""
-        return cls(
-            noise=0.04 if noise_known else 0.1,
-            noise_shape=0.03 if noise_known else 0.25,
-            sidelobe_shape=0.25 if psf_known else 0.0,
-            beam_width=0.005 if psf_known else 0.015,
-            psf_shape=0.01 if psf_known else 0.12,
-            clean_depth=0.3,
-            broad_noise=0.0 if noise_known else 0.9,
-            far_sidelobes=0.9,
-            fine_sidelobes=2.5 if psf_known else 0.0,  # else the noise is estimated with them in it
-            noise_variation=0.04,
-            ripples=0.4,
-            source_size_arcsec=max(SOURCE_ARCSEC, _SMEARING_ARCSEC_HZ / frequency_hz),
-            extended_fraction=0.15,
-            clustering=1.5e-3,
-        )
+        known = {"psf": psf_known, "noise_map": noise_known}
+        widths: dict[str, Any] = {name: row.usual[not known[row.needs]] for name, row in TABLE.items()}
+        widths["source_size_arcsec"] = max(SOURCE_ARCSEC, _SMEARING_ARCSEC_HZ / frequency_hz)
+        return cls(**widths)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """One name for each standard normal variable that a draw takes."""
-        sizes = {"noise_shape": N_NOISE_MODES, "sidelobe_shape": N_NOISE_MODES, "psf_shape": N_PSF_MODES}
-        return tuple(name for name, width in asdict(self).items() if width for _ in range(sizes.get(name, 1)))
+        return tuple(name for name in self.order if getattr(self, name) for _ in range(TABLE[name].n_modes))
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        """Where the variables of each nuisance that is switched on lie among ``names``."""
+        starts = {name: self.names.index(name) for name in self.names}
+        return {name: slice(start, start + TABLE[name].n_modes) for name, start in starts.items()}
 
     def without(self, *names: str) -> "Nuisances":
-        return replace(self, **dict.fromkeys(names, 0.0))
+        off: dict[str, Any] = dict.fromkeys(names, 0.0)
+        return replace(self, **off)
 
-    def values(self, z: np.ndarray) -> dict[str, np.ndarray]:
+    def values(self, z: np.ndarray) -> Values:
         """The value of every nuisance for ``z`` (..., n). Logarithms and two-sided ones are zero when nominal."""
-        names = np.array(self.names, str)
-        values = {}
-        for name, width in asdict(self).items():
-            own = z[..., names == name] if width else np.zeros(1)
-            if name not in _LOGARITHMIC:
-                own = 2 * ndtr(own) - 1 if name in _TWO_SIDED else ndtr(own) ** (2 if name in _POWERS else 1)
-            values[name] = width * own
-        return values
+        on = {name: getattr(self, name) * TABLE[name].value(z[..., own]) for name, own in self.columns.items()}
+        return {name: np.zeros(1) for name in TABLE} | on
 
     def effects(self, z: np.ndarray) -> np.ndarray:
         """Functions of ``z`` (..., n) of order one, to which the effects on a map are nearly proportional."""
-        bounded = [i for i, name in enumerate(self.names) if name not in _LOGARITHMIC]
-        powers = [1 if self.names[i] in (*_TWO_SIDED, "extended_fraction") else 2 for i in bounded]
         effects = z.copy()
-        effects[..., bounded] = 3 * ndtr(z[..., bounded]) ** powers
+        for name, own in self.columns.items():
+            effects[..., own] = TABLE[name].effect(z[..., own])
         return effects
 
 
-_LOGARITHMIC = ("noise", "noise_shape", "sidelobe_shape", "beam_width", "psf_shape", "clean_depth")
-_TWO_SIDED = ("broad_noise", "far_sidelobes")
-_POWERS = ("fine_sidelobes", "clustering")
+TABLE: dict[str, Nuisance] = {one.name: one.metadata["row"] for one in fields(Nuisances) if "row" in one.metadata}
 
 
 def band_modes(cycles_per_beam: np.ndarray, n_modes: int) -> np.ndarray:
