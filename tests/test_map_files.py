@@ -1,7 +1,13 @@
+import bz2
 import gzip
+import os
+import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
+import psutil
 import pytest
 from astropy.io import fits
 from helpers import write_fits
@@ -59,6 +65,10 @@ def test_inspect_reports_the_header_and_the_pixels(plain):
             (),
             {"CTYPE3": "STOKES", "CTYPE4": "FREQ", "CRVAL4": 940.0, "CUNIT4": "MHz", "RESTFRQ": 1.42e9},
         ),
+        (DATA, BEAM_KEYS, {"CLEANBMJ": 12 / 3600, "CLEANBMN": 9 / 3600, "CLEANBPA": 30.0}),
+        (DATA[None], (), {"CTYPE3": "SPECLNMF", "CRVAL3": 9.4e8, "CRPIX3": 1.0, "RESTFRQ": 1.42e9}),
+        (DATA[None], ("RESTFRQ",), {"CTYPE3": "SPECLOGF", "CRVAL3": 9.4e8}),
+        (DATA[None], ("RESTFRQ",), {"CTYPE3": "SPECLNMF", "CRVAL3": 1e9, "CRPIX3": -1, "NTERM": 2, "FREQ0001": 9.4e8}),
         (np.stack([DATA, 0 * DATA]), (), {"CTYPE3": "STOKES", "CRVAL3": 1.0}),
     ],
 )
@@ -66,12 +76,35 @@ def test_header_forms(tmp_path, plain, data, without, cards):
     assert_same(write_fits(tmp_path / "form.fits", data, without, **cards), plain)
 
 
-def test_the_last_beam_in_the_history_holds(tmp_path, plain):
-    path = write_fits(tmp_path / "aips.fits", without=BEAM_KEYS)
-    with fits.open(path, "update") as (hdu,):
-        hdu.header.add_history("AIPS   CLEAN BMAJ=  1.0000E-02 BMIN=  1.0000E-02 BPA=   0.00")
-        hdu.header.add_history("AIPS   CLEAN BMAJ=  3.3333E-03 BMIN=  2.5000E-03 BPA=  30.00")
+def test_a_beam_in_arcseconds(tmp_path, plain):
+    path = write_fits(tmp_path / "arcsec.fits", BMIN=9.0)
+    fits.setval(path, "BMAJ", value=12.0, comment="[arcsec] major axis")
     assert_same(path, plain)
+
+
+def with_history(tmp_path, *lines):
+    path = write_fits(tmp_path / "history.fits", without=BEAM_KEYS)
+    with fits.open(path, "update") as (hdu,):
+        for line in ("AIPS   CLEAN BMAJ=  1.0000E-02 BMIN=  1.0000E-02 BPA=   0.00", *lines):
+            hdu.header.add_history(line)
+    return path
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "AIPS   CLEAN BMAJ=  3.3333E-03 BMIN=  2.5000E-03 BPA=  30.00",
+        "CONVL BMAJ= 12.0000 BMIN=  9.0000 BPA=  30.0/Output beam",
+        "RESTOR: Beam =  1.200E+01 x  9.000E+00 arcsec, pa =  3.000E+01 degrees",
+        "restoration: 12 by 9 (arcsec) at pa 30 (deg)",
+    ],
+)
+def test_the_last_beam_in_the_history_holds(tmp_path, plain, line):
+    assert_same(with_history(tmp_path, line, "IMAGR BMAJ= 0.0 BMIN= 0.0"), plain)
+
+
+def test_a_beam_from_before_miriad_smoothed_the_map_is_not_used(tmp_path):
+    assert radiocnn.read_map(with_history(tmp_path, "CONVOL: Miriad convol")).beam is None
 
 
 def test_a_beams_table_and_a_missing_angle(tmp_path, plain):
@@ -103,6 +136,61 @@ def test_a_gzipped_map_is_not_held_in_memory(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (corner == 1e6).all() and peak < plain.stat().st_size / 4
+
+
+def test_padding_after_a_gzipped_map_is_not_unpacked(tmp_path):
+    content = write_fits(tmp_path / "map.fits", without=BEAM_KEYS).read_bytes()
+    (tmp_path / "map.fits.gz").write_bytes(gzip.compress(content) + gzip.compress(bytes(2**24), 1) * 4)
+    tracemalloc.start()
+    pixels = radiocnn.read_map(tmp_path / "map.fits.gz").read()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(pixels, DATA * 1e6, rtol=1e-6)
+    assert peak < 2**24
+
+
+@pytest.mark.parametrize("codec", [gzip, bz2])
+def test_a_process_that_is_killed_while_it_unpacks_leaves_nothing(tmp_path, plain, codec):
+    (tmp_path / "packed").write_bytes(codec.compress(plain.read_bytes()))
+    (tmp_path / "tmp").mkdir()
+    script = (
+        "import os, radiocnn; from astropy.io import fits; "
+        "fits.open = lambda *_, **__: os.kill(os.getpid(), 9); radiocnn.read_map('packed')"
+    )
+    environment = os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment).returncode == -9
+    assert not list((tmp_path / "tmp").iterdir())
+
+
+@pytest.mark.parametrize(("side", "most_open"), [(50, 0), (1100, 64)])
+def test_many_open_maps_hold_few_files(tmp_path, side, most_open):
+    content = write_fits(tmp_path / "map.fits", np.ones((side, side), "u1")).read_bytes()
+    (tmp_path / "map.fits.gz").write_bytes(gzip.compress(content, 1))
+    before = psutil.Process().num_fds()
+    maps = [radiocnn.read_map(tmp_path / "map.fits.gz") for _ in range(80)]
+    assert all((image.read(Window(5, 5, 3, 3)) == 1e6).all() for image in maps)
+    assert psutil.Process().num_fds() - before <= most_open
+    del maps
+    assert psutil.Process().num_fds() <= before
+
+
+def test_small_maps_stay_in_memory_within_a_budget_and_pickle_small(plain, monkeypatch):
+    monkeypatch.setattr("radiocnn.sky.fitsplane._SMALL_PLANES.budget", 2 * DATA.nbytes)
+    oldest, _, newest = (radiocnn.read_map(plain) for _ in range(3))
+    packed = pickle.dumps(newest.pixels)
+    assert len(packed) < 1000
+    np.testing.assert_array_equal(pickle.loads(packed)[0:160:1, 0:200:1], DATA)
+    plain.unlink()
+    assert np.isfinite(newest.read()).all()
+    with pytest.raises(Refusal, match="does not exist"):
+        oldest.read()
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_truncated_map(tmp_path, plain, pack):
+    (tmp_path / "short").write_bytes(pack(plain.read_bytes()[:-9000]))
+    with pytest.raises(Refusal, match="truncated"):
+        radiocnn.read_map(tmp_path / "short")
 
 
 def test_patches_of_zeros_are_blank_and_lone_zeros_are_not(tmp_path):
@@ -157,8 +245,10 @@ def test_absurd_dimensions_are_refused(tmp_path, plain):
 
 
 @given(st.integers(-20, 150), st.integers(-20, 190), st.integers(1, 60), st.integers(1, 60), st.integers(1, 3))
-def test_windows_equal_slices(tmp_path_factory, y0, x0, ny, nx, step):
-    image = radiocnn.read_map(write_fits(tmp_path_factory.mktemp("window") / "map.fits", DATA, BUNIT="uJy/beam"))
+@pytest.mark.parametrize("spare", [0, 1000])  # a large map is read from its file, and a small one from memory
+def test_windows_equal_slices(tmp_path_factory, spare, y0, x0, ny, nx, step):
+    data = np.pad(DATA, (0, spare), constant_values=np.nan)
+    image = radiocnn.read_map(write_fits(tmp_path_factory.mktemp("window") / "map.fits", data, BUNIT="uJy/beam"))
     expected = np.pad(DATA, 200, constant_values=np.nan)[200 + y0 :: step, 200 + x0 :: step][:ny, :nx]
     np.testing.assert_array_equal(image.read(Window(y0, x0, ny, nx, step)), expected)
 

@@ -12,10 +12,19 @@ from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.beam import Beam
 from radiocnn.sky.units import Amount, value_in
 
-_NUMBER = r"\s*=?\s*([-+]?[\d.]+(?:[EeDd][-+]?\d+)?)"
-_HISTORY_BEAM = re.compile(rf"BMAJ{_NUMBER}\s+BMIN{_NUMBER}(?:\s+BPA{_NUMBER})?")
-_FREQUENCY_KEYS = ("FREQ", "REFFREQ", "RESTFRQ", "RESTFREQ")
-_MAX_PIXEL_ASPECT = 1.01
+_NUMBER = r"\s*=?\s*([-+]?[\d.]+(?:[ED][-+]?\d+)?)"
+_AIPS_BEAM = rf"BMAJ{_NUMBER}[\s,]+BMIN{_NUMBER}(?:[\s,]+BPA{_NUMBER})?"
+# Each with the arcseconds in its unit. An AIPS task, such as CONVL, writes arcseconds, and "AIPS CLEAN" degrees.
+_HISTORY_BEAMS = (
+    (re.compile(rf"^\s*(?!AIPS|CLEAN)[A-Z][A-Z0-9]{{1,5}}\s*{_AIPS_BEAM}"), 1),
+    (re.compile(_AIPS_BEAM), 3600),
+    (re.compile(rf"BEAM{_NUMBER}\s*X{_NUMBER}\s*ARCSEC,\s*PA{_NUMBER}"), 1),  # Miriad's RESTOR
+    (re.compile(rf"RESTORATION:{_NUMBER} BY{_NUMBER} \(ARCSEC\) AT PA{_NUMBER}"), 1),  # CASA's imager
+)
+_BEAM_KEYS = (("BMAJ", "BMIN", "BPA"), ("CLEANBMJ", "CLEANBMN", "CLEANBPA"))  # the second are Obit's
+_OBIT_AXES = ("SPECLNMF", "SPECLOGF")
+FREQUENCY_KEYS = ("FREQ", "REFFREQ", "RESTFRQ", "RESTFREQ")
+_NOT_WCS = frozenset(("CUNIT1", "CUNIT2", "HISTORY", "COMMENT", ""))
 
 
 def celestial_wcs(header: fits.Header, name: str) -> WCS:
@@ -26,33 +35,43 @@ def celestial_wcs(header: fits.Header, name: str) -> WCS:
         raise Refusal(
             f"{name} has no pixel size, since its first two axes have no sky coordinates; save it with its WCS."
         )
-    plain = fits.Header([card for card in header.cards if not re.match(r"CUNIT[12]$|HISTORY|COMMENT", card.keyword)])
+    plain = fits.Header([card for card in header.cards if card.keyword not in _NOT_WCS])
     for axis in (1, 2):
         plain[f"CUNIT{axis}"] = re.sub(r"^deg.*|^$", "deg", str(header.get(f"CUNIT{axis}", "")).strip().lower())
     wcs = WCS(plain, naxis=[1, 2])
-    sides = np.linalg.svd(wcs.pixel_scale_matrix, compute_uv=False)
-    if not sides[0] <= _MAX_PIXEL_ASPECT * sides[1]:
-        raise Refusal(
-            f"{name} has pixels of {sides[0] * 3600:.3g} x {sides[1] * 3600:.3g} arcsec; regrid it to square ones."
-        )
+    if not 0 < abs(np.linalg.det(wcs.pixel_scale_matrix)) < np.inf:
+        raise Refusal(f"{name} has no pixel size, since its pixels have no area on the sky; mend its WCS.")
     return wcs
 
 
 def beam_of(header: fits.Header, hdus: fits.HDUList) -> Beam | None:
-    """From the keywords, else a BEAMS table of one row, else the last beam in AIPS's HISTORY."""
-    if float(header.get("BMAJ") or 0) > 0:
-        return _beam(header["BMAJ"] * 3600, (header.get("BMIN") or header["BMAJ"]) * 3600, header.get("BPA") or 0)
+    """From the keywords, else a BEAMS table of one row, else the last beam in the HISTORY."""
+    for major, minor, angle in _BEAM_KEYS:
+        if (bmaj := float(header.get(major) or 0)) > 0:
+            # Degrees are the convention; some writers use arcseconds, and say so in the card's comment.
+            arcsec = 1 if re.fullmatch(r"(?!.*deg)\D*arcsec\D*", header.comments[major].lower()) else 3600
+            return _beam(bmaj * arcsec, float(header.get(minor) or bmaj) * arcsec, float(header.get(angle) or 0))
     if "BEAMS" in hdus and len(hdus["BEAMS"].data):
         table = hdus["BEAMS"]
-        sizes = [
-            (table.data[0][key] * u.Unit(table.columns[key].unit or "arcsec")).to_value("arcsec")
-            for key in ("BMAJ", "BMIN")
-        ]
-        return _beam(sizes[0], sizes[1], table.data[0]["BPA"])
-    for line in reversed(header.get("HISTORY", [])):
-        if found := _HISTORY_BEAM.search(line):
-            bmaj, bmin, bpa = (float((text or "0").upper().replace("D", "E")) for text in found.groups())
-            return _beam(bmaj * 3600, bmin * 3600, bpa)
+        return _beam(
+            *(
+                (table.data[0][key] * u.Unit(table.columns[key].unit or unit)).to_value(unit)
+                for key, unit in (("BMAJ", "arcsec"), ("BMIN", "arcsec"), ("BPA", "deg"))
+            )
+        )
+    return _history_beam([card for card in header.cards if card.keyword == "HISTORY"])
+
+
+def _history_beam(cards: list[fits.Card]) -> Beam | None:
+    for card in reversed(cards):
+        line = str(card.value).upper()
+        if line.lstrip().startswith("CONVOL:"):  # Miriad has smoothed the map, and its history omits the result
+            return None
+        for pattern, arcsec in _HISTORY_BEAMS if re.search("BMAJ|ARCSEC", line) else ():
+            if found := pattern.search(line):
+                bmaj, bmin, bpa = (float((text or "0").replace("D", "E")) for text in found.groups())
+                if bmaj > 0:  # a task that is given zero fits the beam itself
+                    return _beam(bmaj * arcsec, bmin * arcsec, bpa)
     return None
 
 
@@ -77,11 +96,15 @@ def _beam(bmaj_arcsec: float, bmin_arcsec: float, bpa_deg: float) -> Beam | None
 def frequency_of(header: fits.Header) -> float | None:
     """The frequency axis wins over keywords: RESTFRQ often holds the 21 cm line's."""
     for axis in range(3, 8):
-        if str(header.get(f"CTYPE{axis}", "")).upper().startswith("FREQ") and header.get(f"CRVAL{axis}"):
-            step = header.get(f"CD{axis}_{axis}", header.get(f"CDELT{axis}", 0))
-            value = header[f"CRVAL{axis}"] + (1 - header.get(f"CRPIX{axis}", 1)) * step
+        kind = str(header.get(f"CTYPE{axis}", "")).strip().upper()
+        if kind.startswith(("FREQ", *_OBIT_AXES)) and header.get(f"CRVAL{axis}"):
+            offset = 1 - header.get(f"CRPIX{axis}", 1)
+            if kind in _OBIT_AXES and offset:  # NTERM planes of a spectral fit, then sub-bands that keywords list
+                return header.get(f"FREQ{round(offset) + 1 - header.get('NTERM', 0):04d}")
+            step = header.get(f"CD{axis}_{axis}", header.get(f"CDELT{axis}", 0) * header.get(f"PC{axis}_{axis}", 1))
+            value = header[f"CRVAL{axis}"] + offset * step
             return value_in(f"{value} {str(header.get(f'CUNIT{axis}') or 'Hz').lower()}", "Hz", f"CRVAL{axis}")
-    values = (header.get(key) for key in _FREQUENCY_KEYS)
+    values = (header.get(key) for key in FREQUENCY_KEYS)
     return next((float(value) for value in values if isinstance(value, int | float) and value > 0), None)
 
 

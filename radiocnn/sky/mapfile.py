@@ -1,78 +1,20 @@
 """Radio maps as FITS files."""
 
-import io
-import shutil
-import tempfile
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from astropy.io import fits
-from astropy.utils.data import get_readable_fileobj
 
 from radiocnn.runtime.output import whole
-from radiocnn.runtime.refusal import Refusal, reading
+from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.beam import Beam
+from radiocnn.sky.fitsplane import FitsPlane, OpenFits, reading_fits
 from radiocnn.sky.header import beam_of, celestial_wcs, frequency_of, parse_beam, plane_of
 from radiocnn.sky.radiomap import RadioMap
 from radiocnn.sky.units import Amount, ujy_per_unit, value_in
 
 MAX_SIDE_PIXELS = 100_000
-_STRIP_PIXELS = 2**22
 MapLike = RadioMap | str | Path
-
-
-@contextmanager
-def _reading_fits(path: Path) -> Iterator[None]:
-    with reading(path, "FITS image"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # astropy reports every old keyword that it mends
-        yield
-
-
-def _open(path: Path) -> fits.HDUList:
-    """Without a memory map, so that pixels that have been used do not count against the process."""
-    with get_readable_fileobj(path.resolve(), "binary") as stream:
-        if isinstance(stream, io.FileIO):
-            return fits.open(path, memmap=False)
-        with tempfile.NamedTemporaryFile() as unpacked:  # a compressed stream cannot be read in windows
-            shutil.copyfileobj(stream, unpacked)
-            unpacked.flush()
-            return fits.open(unpacked.name, memmap=False)
-
-
-@dataclass(eq=False)
-class FitsPlane:
-    """One plane of a FITS image, sliced straight from the file."""
-
-    path: Path
-    extension: int
-    plane: tuple[int, ...]
-    shape: tuple[int, ...]
-    _hdus: Any = field(default=None, repr=False)
-
-    def __getitem__(self, index: tuple[slice, slice]) -> np.ndarray:
-        rows, columns = index
-        strip = max(1, _STRIP_PIXELS // self.shape[1] // rows.step) * rows.step
-        with _reading_fits(self.path):
-            self._hdus = self._hdus or _open(self.path)
-            section = self._hdus[self.extension].section
-            # Whole rows are one contiguous read; astropy would seek once a row for anything narrower.
-            parts = [
-                section[(*self.plane, slice(start, min(start + strip, rows.stop)))][:: rows.step, columns].copy()
-                for start in range(rows.start, rows.stop, strip)
-            ]
-        return np.concatenate(parts)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_hdus": None}
-
-    def __del__(self) -> None:
-        if self._hdus is not None:
-            self._hdus.close()
 
 
 def read_map(
@@ -89,20 +31,22 @@ def read_map(
     if isinstance(source, RadioMap):
         return source
     path, name = Path(source), str(source)
-    with _reading_fits(path):
-        hdus = _open(path)
+    with reading_fits(path):
+        file = OpenFits(path)
+        hdus = file.hdus
         images = (i for i, hdu in enumerate(hdus) if hdu.is_image and len(hdu.shape) >= 2 and min(hdu.shape[-2:]) > 1)
         if (extension := next(images, None)) is None:
-            hdus.close()
             raise Refusal(f"{name} holds no image; give a FITS file with a two-dimensional map.")
-        header, shape = hdus[extension].header.copy(), hdus[extension].shape[-2:]
-        header.extend(hdus[0].header, unique=True)
-        pixels = FitsPlane(path.resolve(), extension, (), shape, hdus)
+        header, shape = hdus[extension].header, hdus[extension].shape[-2:]
+        if extension:
+            header = header.copy()
+            header.extend(hdus[0].header, unique=True)
         if max(shape) > MAX_SIDE_PIXELS:
             raise Refusal(f"{name} claims {shape[1]} x {shape[0]} pixels, past the limit of {MAX_SIDE_PIXELS} a side.")
-        pixels.plane = plane_of(header, name)
+        pixels = FitsPlane(path.resolve(), extension, plane_of(header, name), shape)
         try:
-            pixels[shape[0] - 1 : shape[0] : 1, :]
+            with reading_fits(path):
+                pixels.read(file, np.s_[shape[0] - 1 : shape[0] : 1, :])
         except Refusal as error:
             raise Refusal(f"{name} is truncated: its pixels end before its header says; copy it again.") from error
         return RadioMap(
