@@ -18,9 +18,10 @@ from radiocnn.simulation.skies import Family, Sky, SourceList
 from radiocnn.simulation.survey import Clean, Survey
 from radiocnn.sky.beam import Beam
 from radiocnn.sky.bins import FluxBins
-from radiocnn.sky.catalogue import RA_NAMES, positions
+from radiocnn.sky.columns import with_flux_units
 from radiocnn.sky.counttable import FLUX_NAMES, PRESETS, read_count_table
-from radiocnn.sky.tables import read_columns, with_flux_units
+from radiocnn.sky.positions import POSITION_NAMES, has_positions, positions
+from radiocnn.sky.tables import read_columns
 
 _MAX_ANTENNAS = 256
 _MIN_CLEAN_SIGMA = 2
@@ -93,14 +94,14 @@ def _observation(section: ArraySection, frequency_hz: float) -> Observation:
     for title in titles:
         table.require(title, np.isfinite(table.numbers(title)), "is not a position")
     settings = section.model_dump(exclude={"antennas", "bandwidth_mhz"})
-    offsets_m = np.column_stack([table.numbers(title) for title in titles])
+    offsets_m = np.column_stack([table.in_unit(title, "m") for title in titles])
     return Observation(offsets_m, frequency_hz=frequency_hz, bandwidth_hz=section.bandwidth_mhz * 1e6, **settings)
 
 
 def _sky(section: SkySection, survey: Survey, bins: FluxBins, pixels: int, name: str) -> Sky:
     if section.sources is not None:
         return _source_list(section.sources, survey, pixels)
-    table = read_count_table(_table_path(section.table)) if section.table else None
+    table = read_count_table(_table_path(section.table), survey.frequency_hz) if section.table else None
     if section.limits_ujy and section.limits_ujy[0] >= section.limits_ujy[1]:
         raise Refusal(f"In {name}, sky.limits_ujy must rise.")
     if table is not None and section.counts in ("fixed", "family"):  # a table is then taken as it stands
@@ -116,14 +117,14 @@ def _sky(section: SkySection, survey: Survey, bins: FluxBins, pixels: int, name:
 
 def _source_list(path: str, survey: Survey, pixels: int) -> SourceList:
     """Positions, if there are any, are centred on the map, and sources that fall outside it are dropped."""
-    table = read_columns(path, "source list", with_flux_units(FLUX_NAMES))
+    table = read_columns(path, "source list", [*with_flux_units(FLUX_NAMES), *POSITION_NAMES])
     flux_ujy = table.flux_ujy(FLUX_NAMES)
     if flux_ujy is None or not len(flux_ujy):
         raise Refusal(f"{path} needs rows with a flux column, such as flux_uJy.")
     x = y = None
-    if table.find(RA_NAMES):
+    if has_positions(table):
         sky = SkyCoord(*positions(table), unit="deg")
-        centre = SkyCoord(*np.nanmean(sky.cartesian.xyz.value, axis=1), representation_type="cartesian").spherical
+        centre = SkyCoord(*np.mean(sky.cartesian.xyz.value, axis=1), representation_type="cartesian").spherical
         east, north = SkyCoord(centre.lon, centre.lat).spherical_offsets_to(sky)
         x, y = (pixels // 2 + offset.arcsec / survey.pixel_arcsec for offset in (-east, north))
         inside = (np.minimum(x, y) >= -0.5) & (np.maximum(x, y) < pixels - 0.5)

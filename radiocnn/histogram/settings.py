@@ -51,6 +51,8 @@ class FitSettings:
             require_choice(getattr(self, option), kind, option)
         if self.priors == "table-2" and self.model not in tuple("ABCD"):
             raise Refusal("--priors table-2 belongs to the power laws; add --model A, B, C or D.")
+        if not 0 < self.widen < np.inf:
+            raise Refusal(f"--widen must lie above 0, not {self.widen}: a prior of no width leaves nothing to fit.")
         if self.live_points is not None and not 100 <= self.live_points <= 20_000:
             raise Refusal(f"--live-points must lie between 100 and 20,000, not {self.live_points}.")
         if self.sampler == "multinest":
@@ -65,7 +67,7 @@ class FitSettings:
 
     def centre(self, frequency_hz: float, bins: FluxBins, bright_ujy: float) -> CountCurve:
         """The prior's central counts, up to the flux above which sources are masked."""
-        table = read_count_table(self.prior_table) if self.prior_table else None
+        table = read_count_table(self.prior_table, frequency_hz) if self.prior_table else None
         return central_counts(frequency_hz, bins, table=table).between(0, bright_ujy)
 
     def total_model(self, centre: CountCurve, bins: FluxBins) -> CountModel:

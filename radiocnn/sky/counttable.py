@@ -8,33 +8,74 @@ from astropy.table import Table
 
 from bayes.curve import SPECTRAL_INDEX, CountCurve, ln_n_from_euclidean
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.sky.tables import read_columns, with_flux_units
+from radiocnn.sky.columns import Columns, with_flux_units
+from radiocnn.sky.header import FREQUENCY_KEYS
+from radiocnn.sky.tables import read_columns
+from radiocnn.sky.units import value_in
 
 FLUX_NAMES = ("flux", "s", "s_geo", "s_centre", "s_center", "flux_density", "total_flux", "flux_int")
 _EUCLIDEAN_NAMES = ("s25_dnds", "s2p5dnds", "S2p5dNdS_Jy1p5_per_sr")
 _DIFFERENTIAL_NAMES = ("dnds", "dNdS_per_Jy_sr")
+_FREQUENCY_NAMES = {
+    **{stem + unit: unit for stem in ("frequency", "freq") for unit in ("Hz", "MHz", "GHz")},
+    **dict.fromkeys(("frequency", *FREQUENCY_KEYS), ""),
+}
+_LOWEST_HZ = 1e6  # a bare number below this is not in Hz
 PRESETS = Path(str(files("radiocnn") / "presets"))
 
 
-def read_count_table(source: str | Path | Table) -> CountCurve:
-    """Counts from ``s_lo`` and ``s_hi``, or ``flux``, with ``n`` (per deg2 in the bin), ``s25_dnds`` or ``dnds``."""
-    table = read_columns(source, "table of counts", with_flux_units(("s_lo", *FLUX_NAMES)))
+def read_count_table(source: str | Path | Table, frequency_hz: float | None = None) -> CountCurve:
+    """Counts from ``s_lo`` and ``s_hi``, or ``flux``, with ``n`` (per deg2 in the bin), ``s25_dnds`` or ``dnds``.
+
+    If the table states a frequency, its fluxes are brought to ``frequency_hz``, along the spectral index that it
+    states or else -0.7.
+    """
+    names = [*with_flux_units(("s_lo", "s_hi", *FLUX_NAMES)), *_EUCLIDEAN_NAMES, *_DIFFERENTIAL_NAMES]
+    table = read_columns(source, "table of counts", names)
+    curve = _curve(table)
+    if frequency_hz is None or (own_hz := _frequency_hz(table)) is None:
+        return curve
+    index = value_in(table.stated(["spectral_index"]) or SPECTRAL_INDEX, "", f"{table.name}'s spectral_index", False)
+    return CountCurve(curve.ln_s + index * np.log(frequency_hz / own_hz), curve.ln_n)
+
+
+def _frequency_hz(table: Columns) -> float | None:
+    """From a keyword, or from a column that holds one value."""
+    for name, unit in _FREQUENCY_NAMES.items():
+        stated = table.stated([name])
+        if title := table.find([name]):
+            if len(values := np.unique(table.numbers(title))) > 1:
+                raise Refusal(f"{table.name} has counts at several frequencies; keep the rows of one.")
+            stated, unit = str(values[0]), table.units.get(title) or unit
+        if not stated:
+            continue
+        amount = stated if stated[-1].isalpha() else f"{stated} {unit or 'Hz'}"
+        if (frequency_hz := value_in(amount, "Hz", f"The frequency in {table.name}")) < _LOWEST_HZ:
+            raise Refusal(f"{table.name} gives its frequency as {stated}; write it with its unit, such as 1.4 GHz.")
+        return frequency_hz
+    return None
+
+
+def _curve(table: Columns) -> CountCurve:
     s_lo, s_hi = table.flux_ujy(["s_lo"]), table.flux_ujy(["s_hi"])
     binned = s_lo is not None and s_hi is not None
     flux_ujy = np.sqrt(s_lo * s_hi) if s_lo is not None and s_hi is not None else table.flux_ujy(FLUX_NAMES)
     title = table.find([*_EUCLIDEAN_NAMES, *_DIFFERENTIAL_NAMES, *(["n"] if binned else [])])
     if flux_ujy is None or title is None:
         raise Refusal(f"{table.name} needs a flux column (flux_uJy, or s_lo and s_hi) and one of s25_dnds, dnds or n.")
-    values = table.numbers(title)
+    if s_lo is not None and s_hi is not None:
+        table.require(table.find(with_flux_units(["s_hi"])) or title, s_hi > s_lo, "is not above s_lo")
+    euclidean, differential = title == table.find(_EUCLIDEAN_NAMES), title == table.find(_DIFFERENTIAL_NAMES)
+    values = table.in_unit(title, "Jy^1.5/sr" if euclidean else "Jy-1 sr-1" if differential else "deg-2")
     table.require(title, (values >= 0) & np.isfinite(values), "is not a count")
     used = np.flatnonzero(values > 0)
     used = used[np.argsort(flux_ujy[used])]
     if len(used) < 2 or (np.diff(flux_ujy[used]) <= 0).any():
         raise Refusal(f"{table.name} needs two or more rows with counts, each at a flux of its own.")
     flux_ujy, values = flux_ujy[used], values[used]
-    if title == table.find(_EUCLIDEAN_NAMES):
+    if euclidean:
         ln_n = ln_n_from_euclidean(flux_ujy, values)
-    elif title == table.find(_DIFFERENTIAL_NAMES):
+    elif differential:
         ln_n = ln_n_from_euclidean(flux_ujy, values * (flux_ujy * 1e-6) ** 2.5)
     elif s_lo is not None and s_hi is not None:
         ln_n = np.log(values / np.log(s_hi / s_lo)[used])

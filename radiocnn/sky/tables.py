@@ -1,180 +1,169 @@
-"""Users' tables: FITS, VOTable, ECSV and delimited text, with columns found by name."""
+"""Users' tables. astropy reads every format that describes itself, and ``delimited`` the rest."""
 
-import io
 import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatch
+from itertools import dropwhile, takewhile
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from astropy.io import registry
+from astropy.coordinates import SkyCoord
+from astropy.io import ascii, fits, votable
 from astropy.table import Table
 
 from radiocnn.runtime.refusal import Refusal, reading
-from radiocnn.sky.units import ujy_per_unit
+from radiocnn.sky.columns import Columns, name_key
+from radiocnn.sky.delimited import read_delimited, stated_in
+from radiocnn.sky.header import FREQUENCY_KEYS
+from radiocnn.sky.packed import first_bytes, open_fits, open_unpacked, read_text
 
-_HEADER_LINES = 500
-_BRACKETED_UNIT = re.compile(r"^(.+?)\s*[\[(]([^\[(]*)[\])]$")
-_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #DIV/0!
-_MISSING = ("", "nan", "null", "none", "na", "n/a", "#n/a", "--", "-", "\\n")
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", name.lower())
-
-
-def _split_unit(title: str) -> tuple[str, str]:
-    found = _BRACKETED_UNIT.match(title.strip())
-    return (found[1], found[2]) if found else (title.strip(), "")
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """A table whose index is the line (text) or row (others) that each entry came from."""
-
-    name: str
-    frame: pd.DataFrame
-    units: dict[str, str]
-    decimal_comma: bool = False
-
-    def find(self, names: Sequence[str]) -> str | None:
-        """The first column with one of these names, whatever its case, spaces and underscores."""
-        for name in names:
-            matches = [title for title in self.frame if _key(title) == _key(name)]
-            if len(matches) > 1 and name not in matches:
-                raise Refusal(f"{self.name} has several columns named like {name}; rename all but one.")
-            if matches:
-                return name if name in matches else matches[0]
-        return None
-
-    def text(self, title: str) -> pd.Series:
-        """A column as stripped text, with NaN for missing entries."""
-        text = self.frame[title].astype("string").str.strip().str.replace("\u2212", "-")
-        text = text.mask(text.str.lower().isin(_MISSING))
-        return text.str.replace(",", ".") if self.decimal_comma else text
-
-    def numbers(self, title: str) -> np.ndarray:
-        """A column as floats, with NaN for missing entries."""
-        if pd.api.types.is_numeric_dtype(self.frame[title]):
-            return self.frame[title].to_numpy(float, na_value=np.nan)
-        text = self.text(title)
-        values = pd.to_numeric(text, errors="coerce")
-        self.require(title, ~(values.isna() & text.notna()).to_numpy(), "is not a number")
-        return values.to_numpy(float, na_value=np.nan)
-
-    def require(self, title: str, good: np.ndarray, fault: str) -> None:
-        if not good.all():
-            bad = self.frame[title][~good]
-            raise Refusal(f"{self.name}, row {bad.index[0]}: {title} '{bad.iloc[0]}' {fault}; mend or remove that row.")
-
-    def flux_ujy(self, stems: Sequence[str]) -> np.ndarray | None:
-        """A flux column, with its unit from the table or from the end of its name (``flux_uJy``)."""
-        for suffix in ("", "Jy", "mJy", "uJy"):
-            if title := self.find([stem + suffix for stem in stems]):
-                if (scale := ujy_per_unit(suffix or self.units.get(title, ""))) is None:
-                    raise Refusal(f"{self.name} gives no flux unit for {title}; name the column like {title}_uJy.")
-                values = self.numbers(title)
-                self.require(title, (values > 0) & np.isfinite(values), "is not a positive flux")
-                return values * scale
-        return None
-
-
-def with_flux_units(stems: Sequence[str]) -> list[str]:
-    return [stem + suffix for stem in stems for suffix in ("", "Jy", "mJy", "uJy")]
+_BYTE_BY_BYTE = "Byte-by-byte Description of file"
+_INHERITED = ("RADESYS", "RADECSYS", "EQUINOX", "EPOCH", *FREQUENCY_KEYS)  # from a FITS file's first header
 
 
 def read_columns(source: str | Path | Table, kind: str, expected: Sequence[str], numeric: bool = True) -> Columns:
-    """Read a table. In text, the header is the last line before the data that names an ``expected`` column.
+    """Read a table of this ``kind``, plain or compressed.
 
-    In a ``numeric`` table, a row without numbers under the header holds the units.
+    The ``expected`` column names pick out the header among the lines of a text file, and the table among several.
+    Text that is not ``numeric`` has no row of units, and its entries stay text.
     """
     if isinstance(source, Table):
         return _from_table(source, f"The {kind}")
+    name = str(source)
     with reading(source, kind), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        with open(source, "rb") as file:
-            formats = registry.identify_format("read", Table, str(source), file, [], {})
-        for known in ("fits", "votable", "ascii.ecsv"):
-            if known in formats:
-                options = {"use_names_over_ids": True} if known == "votable" else {}
-                return _from_table(Table.read(source, format=known, **options), str(source))
-        return _from_text(Path(source).read_text("utf-8-sig", errors="replace"), str(source), expected, numeric)
+        start = first_bytes(source)
+        if start.startswith(b"SIMPLE  ="):
+            return _joined(list(_fits_tables(name)), name, expected)
+        if b"<VOTABLE" in start:
+            return _joined(list(_votables(name)), name, expected)
+        if start.startswith(b"PAR1"):
+            return _parquet(name)
+        if b"\0" in start:
+            raise Refusal(f"{name} is not UTF-8 text, FITS, VOTable or Parquet; save the {kind} as one of those.")
+        lines = read_text(source).split("\n")
+        if ".dat" in Path(source).suffixes:
+            lines = _description_in_readme(Path(source)) + lines
+        if options := _text_format(lines, Path(source)):
+            return _from_table(ascii.read([line for line in lines if line.strip()], guess=False, **options), name)
+        return read_delimited(lines, name, expected, numeric)
+
+
+def _description_in_readme(path: Path) -> list[str]:
+    """CDS describes a table's columns in a ReadMe beside it. With those lines on top, it is a journal's table."""
+    readme = path.with_name("ReadMe")
+    sections = re.finditer(
+        rf"(?ms)^{_BYTE_BY_BYTE}s?:([^\n]*)\n(?:.*?^-{{10,}} *\n){{3}}", read_text(readme) if readme.is_file() else ""
+    )
+    for section in sections:
+        if any(fnmatch(path.name.removesuffix(".gz"), listed) for listed in re.split(r"[,\s]+", section[1])):
+            return section[0].splitlines()
+    return []
+
+
+def _text_format(lines: list[str], path: Path) -> dict[str, Any] | None:
+    """How astropy is to read text that describes its own columns."""
+    if lines[0].startswith("# %ECSV"):
+        rows = dropwhile(lambda row: row[1].startswith("#"), enumerate(lines, 1))
+        if hidden := next((number for number, line in rows if re.match(r"#\S", line)), None):
+            raise Refusal(f"{path}, row {hidden}: a row that starts with # would be lost; put that value in quotes.")
+        return {"format": "ecsv", "fill_values": [("", "0"), ("null", "0")]}  # Gaia's archive writes null
+    if any(line.startswith(_BYTE_BY_BYTE) for line in lines[:1000]):
+        return {"format": "mrt"}
+    comments = list(takewhile(lambda line: line.startswith("#"), lines))
+    if len(comments) > 1 and all(re.match(r"#\s*\d+\s+[A-Za-z]", line) for line in comments):
+        return {"format": "sextractor"}
+    body = (line.strip() for line in lines if line.strip() and not line.startswith("\\"))
+    if re.fullmatch(r"\|.*\|", next(body, "")) and "|" not in next((row for row in body if row[0] != "|"), "|"):
+        return {"format": "ipac"}
+    return None
+
+
+def _fits_tables(name: str) -> Iterator[Columns]:
+    with open_fits(name) as hdus:
+        for hdu in hdus:
+            if isinstance(hdu, fits.BinTableHDU | fits.TableHDU) and not hdu.is_image:
+                table = Table.read(hdu, unit_parse_strict="silent")
+                table.meta = {key: hdus[0].header.get(key) for key in _INHERITED} | table.meta
+                units = {column.name: column.unit for column in hdu.columns if column.unit}  # as the file spells them
+                columns = _from_table(table, name)
+                yield replace(columns, units=units | {title: unit for title, unit in columns.units.items() if unit})
+
+
+def _votables(name: str) -> Iterator[Columns]:
+    with open_unpacked(name) as file:
+        document = votable.parse(file, verify="ignore")
+    systems = {system.ID: (system.system or "", system.equinox or "") for system in document.iter_coosys()}
+    for table in document.iter_tables():
+        columns = _from_table(table.to_table(use_names_over_ids=True), name)
+        declared = {field.name: systems[field.ref] for field in table.fields if field.ref in systems}
+        keywords = {name_key(param.name): f"{param.value} {param.unit or ''}".strip() for param in table.params}
+        if len(systems) == 1 and not declared:
+            keywords |= zip(("radesys", "equinox"), *systems.values(), strict=True)
+        yield replace(columns, systems=declared, keywords=columns.keywords | keywords)
+
+
+def _parquet(name: str) -> Columns:
+    """astropy reads the files that carry units, but fails on the missing strings in others."""
+    from pyarrow import parquet, types
+
+    with open_unpacked(name) as file:
+        schema = parquet.read_schema(file)
+        for key, form in ((b"table_meta_yaml", "parquet"), (b"IVOA.VOTable-Parquet.content", "parquet.votable")):
+            if key in (schema.metadata or {}):
+                return _from_table(Table.read(file, format=form), name)
+        frame = pd.read_parquet(file, dtype_backend="numpy_nullable")
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    vectors = frozenset(field.name for field in schema if types.is_nested(field.type))
+    return Columns(name, frame.set_axis(frame.index + 1), {}, vectors=vectors)
+
+
+def _joined(tables: list[Columns], name: str, expected: Sequence[str]) -> Columns:
+    """The rows of all the tables that have an expected column."""
+    if not tables:
+        raise Refusal(f"{name} holds no table; give a file that does.")
+    keys = set(map(name_key, expected))
+    filled = [table for table in tables if len(table.frame)] or tables[:1]
+    useful = [table for table in filled if any(name_key(title.split(".")[-1]) in keys for title in table.frame)]
+    first, *others = useful or [max(filled, key=lambda table: len(table.frame))]
+    if not others:
+        return first
+
+    def layout(table: Columns) -> tuple[Any, ...]:
+        return table.units, table.systems, table.stated(["radesys", "radecsys"]), table.stated(["equinox", "epoch"])
+
+    if any(layout(other) != layout(first) for other in others):
+        raise Refusal(f"{name} holds {len(useful)} tables whose columns differ; save the one that you need on its own.")
+    frame = pd.concat([table.frame for table in useful], ignore_index=True)
+    return replace(first, frame=frame.set_axis(frame.index + 1))
 
 
 def _from_table(table: Table, name: str) -> Columns:
-    table = table[[title for title in table.colnames if table[title].ndim == 1]]
-    table.convert_bytestring_to_unicode()
-    frame = table.to_pandas(index=False)
-    frame.index += 1
-    return Columns(name, frame, {title: str(table[title].unit or "") for title in table.colnames})
-
-
-def _from_text(text: str, name: str, expected: Sequence[str], numeric: bool) -> Columns:
-    lines = text.splitlines()
-    wanted = {_key(title) for title in expected}
-    header = None
-    for number, line in enumerate(lines[:_HEADER_LINES]):
-        line = line.lstrip("#\\ ")
-        separator = max(",;\t|", key=line.count)
-        separator = separator if separator in line else r"\s+"
-        titles = [
-            title.strip("\"' ")
-            for title in re.split(re.escape(separator) if len(separator) == 1 else separator, line.strip(" "))
-        ]
-        if wanted & {_key(_split_unit(title)[0]) for title in titles}:
-            header = number, separator, titles
-        elif header and (_holds_data(lines[number]) or not numeric):
-            break
-    if header is None:
-        raise Refusal(f"{name} has no header line with a column named like {expected[0]}; add one.")
-    start, separator, titles = header
-    repeated = lines[start].strip()
-    rows = {n + 1: line for n, line in enumerate(lines[start + 1 :], start + 1) if line.strip(",;|\t\"' ")}
-    rows = {n: line for n, line in rows.items() if line.strip() != repeated}
-    units = [_split_unit(title)[1] for title in titles]
-    if numeric and (first := next(iter(rows), None)) and not _holds_data(rows[first].lstrip("#")):
-        units = _units_row(lines[start], rows.pop(first), separator, titles)
-    rows = {n: line for n, line in rows.items() if not _COMMENT.match(line)}
-    titles = [_split_unit(title)[0] for title in titles]
-    if len(twice := [title for title in titles if _key(title) in wanted and titles.count(title) > 1]):
-        raise Refusal(f"{name} has two columns named {twice[0]}; rename one.")
-    frame = _parse_rows(rows, separator, len(titles), name).set_axis(titles, axis="columns")
-    frame = frame.loc[:, ~frame.columns.duplicated()]
-    return Columns(name, frame, dict(zip(titles, units, strict=False)), decimal_comma=separator != ",")
-
-
-def _holds_data(line: str) -> bool:
-    return not _COMMENT.match(line) and bool(re.search(r"(^|[\s,;|\"'])[-+\u2212]?[.,]?\d", line.replace("-1", " ")))
-
-
-def _units_row(header: str, row: str, separator: str, titles: list[str]) -> list[str]:
-    if len(separator) == 1:
-        return [unit.strip("#[]()\"' ") for unit in row.split(separator)]
-    units = row.lstrip("# ").split()
-    if len(units) != len(titles):  # Selavy leaves gaps, and aligns each unit with the end of its column's name
-        ending_at = {found.end(): found[0] for found in re.finditer(r"\S+", row)}
-        units = [ending_at.get(found.end(), "") for found in re.finditer(r"[^\s#]+", header)]
-    return [unit.strip("[]()") for unit in units]
-
-
-def _parse_rows(rows: dict[int, str], separator: str, n_columns: int, name: str) -> pd.DataFrame:
-    if len(separator) > 1 and len({len(line.split()) for line in rows.values() if '"' not in line}) > 1:
-        lengths = pd.Series({n: len(line.split()) for n, line in rows.items()})
-        odd = lengths.index[lengths != lengths.mode()[0]][0]
-        raise Refusal(f"{name}, row {odd}: the number of values differs from the other rows'; mend or remove that row.")
-    # Spare columns catch rows that are longer than the header, as unquoted decimal commas make them.
-    frame = pd.read_csv(
-        io.StringIO("\n".join(rows.values())),
-        sep=separator,
-        names=range(n_columns + 8),
-        skipinitialspace=True,
-        low_memory=False,
-    )
-    frame.index = list(rows)[: len(frame)]
-    if (spilled := frame.iloc[:, n_columns:].notna().any(axis="columns")).any():
-        raise Refusal(
-            f"{name}, row {spilled.idxmax()}: there are more values than column names; mend or remove that row."
-        )
-    return frame.iloc[:, :n_columns]
+    plain, vectors = Table(), set()
+    systems: dict[str, tuple[str, str]] = {}
+    for title, column in table.columns.items():
+        if isinstance(column, SkyCoord):
+            icrs = column.icrs.represent_as("unitspherical")
+            plain[f"{title}.ra"], plain[f"{title}.dec"] = icrs.lon.to("deg"), icrs.lat.to("deg")
+            systems |= dict.fromkeys([f"{title}.ra", f"{title}.dec"], ("ICRS", ""))
+        elif set(column.shape[1:]) - {1}:
+            plain[title] = ["..."] * len(table)
+            vectors.add(title)
+        else:
+            plain.add_column(column[(slice(None), *[0] * (len(column.shape) - 1))], name=title, copy=False)
+    plain.convert_bytestring_to_unicode()
+    frame = plain.to_pandas(index=False)
+    units = {title: str(getattr(column, "unit", None) or "").strip("- ") for title, column in plain.columns.items()}
+    notes = {
+        title: f"{column.info.description or ''} {(column.info.meta or {}).get('ucd', '')}"
+        for title, column in plain.columns.items()
+    }
+    stated = dict(table.meta)
+    if isinstance(ipac := stated.get("keywords"), dict):
+        stated |= {key: entry.get("value") for key, entry in ipac.items() if isinstance(entry, dict)}
+    keywords = stated_in(table.meta.get("comments", []))
+    keywords |= {name_key(str(key)): str(value).strip() for key, value in stated.items() if value is not None}
+    return Columns(name, frame.set_axis(frame.index + 1), units, keywords, systems, notes, frozenset(vectors))
