@@ -1,16 +1,16 @@
-"""Parts of the sky, from FITS images and DS9 region files: masks and footprints."""
+"""Parts of the sky, from FITS images, region files and MOCs: masks and footprints."""
 
-import warnings
+import re
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from astropy.wcs import WCS
 
 from radiocnn.runtime.refusal import Refusal, reading
+from radiocnn.sky.fitsplane import reading_fits
 from radiocnn.sky.mapfile import MapLike, read_map
+from radiocnn.sky.packed import first_bytes, open_fits, read_text
 from radiocnn.sky.radiomap import RadioMap, Region, Window
 
 
@@ -25,47 +25,6 @@ class ImageRegion:
 
 
 @dataclass(frozen=True, eq=False)
-class ShapeRegion:
-    """The union of DS9 shapes, less those that the file excludes with a minus sign."""
-
-    name: str
-    shapes: tuple[Any, ...]
-
-    def covers(self, wcs: WCS, window: Window) -> np.ndarray:
-        from regions import PixCoord
-
-        inside = np.full((window.ny, window.nx), not any(map(_included, self.shapes)))
-        for shape, box in _in_pixels(self, wcs):
-            rows = np.flatnonzero((window.rows >= box.iymin) & (window.rows < box.iymax))
-            columns = np.flatnonzero((window.columns >= box.ixmin) & (window.columns < box.ixmax))
-            if len(rows) and len(columns):
-                contained = shape.contains(PixCoord(*np.meshgrid(window.columns[columns], window.rows[rows])))
-                block = np.ix_(rows, columns)
-                inside[block] = inside[block] | contained if _included(shape) else inside[block] & contained
-        return inside
-
-
-def _included(shape: Any) -> bool:
-    return bool(shape.meta.get("include", True))
-
-
-@lru_cache(maxsize=4)
-@np.errstate(invalid="ignore")
-def _in_pixels(region: ShapeRegion, wcs: WCS) -> list[tuple[Any, Any]]:
-    """Each shape and its bounding box, exclusions last. A survey's file may have shapes past this map's horizon."""
-    found = []
-    for shape in sorted(region.shapes, key=_included, reverse=True):
-        try:
-            projected = shape.to_pixel(wcs) if hasattr(shape, "to_pixel") else shape
-            found.append((projected, projected.bounding_box))
-        except (ValueError, OverflowError) as error:
-            anchors = next(getattr(shape, name) for name in ("center", "vertices", "start") if hasattr(shape, name))
-            if not hasattr(shape, "to_pixel") or np.isfinite(wcs.world_to_pixel(anchors)).any():
-                raise Refusal(f"{region.name} has a shape too large for the map's projection; split it.") from error
-    return found
-
-
-@dataclass(frozen=True, eq=False)
 class Outside:
     region: Region
 
@@ -74,14 +33,35 @@ class Outside:
 
 
 def read_region(source: MapLike) -> Region:
-    """A ``.reg`` or ``.ds9`` file holds DS9 regions; anything else is a FITS image."""
-    if isinstance(source, RadioMap) or Path(source).suffix.lower() not in (".reg", ".ds9"):
-        return ImageRegion(read_map(source, flux=False))
-    from regions import Regions
+    """A FITS image, a DS9 or CASA region file, or a MOC, told apart by their contents."""
+    if isinstance(source, RadioMap):
+        return ImageRegion(source)
+    path = Path(source)
+    with reading(source, "region"):
+        start = first_bytes(path)
+        if start.startswith(b"SIMPLE"):
+            return _moc(path, "fits") if _is_moc(path) else ImageRegion(read_map(source, flux=False))
+        if b"\0" in start:
+            raise Refusal(f"{source} is neither FITS nor UTF-8 text; save the region as one of those.")
+        text = read_text(path)
+    if found := re.match(r'\s*(?:(\{\s*"\d)|s?\d+/)', text):
+        return _moc(path, "json" if found[1] else "ascii")
+    from radiocnn.sky.shapes import parse_shapes
 
-    with reading(source, "DS9 region file"), warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)  # a shape that the parser skips would go unmasked
-        shapes = tuple(Regions.parse(Path(source).read_text("utf-8-sig"), format="ds9"))
-    if not shapes:
-        raise Refusal(f"{source} holds no regions; save it again from DS9.")
-    return ShapeRegion(str(source), shapes)
+    casa = text.lstrip().startswith("#CRTF") or ".crtf" in path.name.lower()
+    with reading(source, "CASA region file" if casa else "DS9 region file"):
+        return parse_shapes(text, str(source), "crtf" if casa else "ds9")
+
+
+def _is_moc(path: Path) -> bool:
+    if not re.search(rb"NAXIS   = +0\b", first_bytes(path)):
+        return False
+    with reading_fits(path), open_fits(path) as hdus:
+        return any(hdu.header.get("ORDERING") in ("NUNIQ", "RANGE") for hdu in hdus[1:2])
+
+
+def _moc(path: Path, form: str) -> Region:
+    from radiocnn.sky.moc import read_moc
+
+    with reading(path, "MOC"):
+        return read_moc(path, form)
