@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -182,30 +181,47 @@ def require_multinest() -> Any:
 
 def _multinest(problem: Problem, rng: np.random.Generator, n_live: int) -> tuple[Any, ...]:
     pymultinest = require_multinest()
-    n_calls = 0
+    n_parameters, n_calls = len(problem.names), 0
+    latest: list[Any] = []
+    raised: list[BaseException] = []
 
-    def log_likelihood(z: np.ndarray) -> float:
+    def log_likelihood(point: Any, *_: Any) -> float:
+        """It also turns the point into ``z``. No exception can cross MultiNest, but a flat likelihood stops it."""
         nonlocal n_calls
         n_calls += 1
-        return max(float(_log_likelihood(problem, z[None])[0]), -1e80)
+        try:
+            if not raised:
+                z = np.ctypeslib.as_array(point, (n_parameters,))
+                z[:] = _normal(z)
+                return max(float(_log_likelihood(problem, z[None])[0]), -1e80)
+        except BaseException as error:
+            raised.append(error)
+        return 1e30
 
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        prefix = f"{folder}/"
-        result = pymultinest.solve(
-            log_likelihood,
-            _normal,
-            len(problem.names),
-            outputfiles_basename=prefix,
-            n_live_points=n_live,
-            seed=int(rng.integers(1, 30000)),
-            evidence_tolerance=_STOP_LN_Z,
-            sampling_efficiency=0.3,
-            importance_nested_sampling=False,
-            multimodal=False,
-            resume=False,
-            verbose=False,
-            use_MPI=False,
-        )
-        table = pymultinest.Analyzer(len(problem.names), prefix, verbose=False).get_data()
-    ln_weights = np.log(np.maximum(table[:, 0], 1e-300))
-    return table[:, 2:], -table[:, 1] / 2, ln_weights, result["logZ"], result["logZerr"], n_calls
+    def keep(*state: Any) -> None:
+        """MultiNest's table has a row for each point: its parameters, ln L and weight."""
+        latest[:] = np.array(state[4]), state[7]  # the table, and ln Z
+
+    pymultinest.run(
+        log_likelihood,
+        None,
+        n_parameters,
+        dump_callback=keep,
+        write_output=False,  # it cuts its files' paths at 100 characters
+        outputfiles_basename="",
+        n_live_points=n_live,
+        seed=int(rng.integers(1, 30000)),
+        evidence_tolerance=_STOP_LN_Z,
+        sampling_efficiency=0.3,
+        importance_nested_sampling=False,
+        multimodal=False,
+        resume=False,
+        verbose=False,
+        use_MPI=False,
+    )
+    if raised:
+        raise raised[0]
+    table, ln_z = latest
+    ln_l, weights = table[:, -2], table[:, -1]
+    error = np.sqrt(max(weights @ (ln_l - ln_z), 0) / n_live)  # the root of the information over the live points
+    return table[:, :-2], ln_l, np.log(np.maximum(weights, 1e-300)), ln_z, error, n_calls

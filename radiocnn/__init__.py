@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import bayes  # noqa: F401  (it finds room for numba's cache, before any function asks for it)
+
 if TYPE_CHECKING:
     from radiocnn.calibration.coverage import Coverage as Coverage
     from radiocnn.data.recipe import Recipe as Recipe

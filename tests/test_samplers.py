@@ -1,5 +1,10 @@
+import itertools
 import math
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -110,3 +115,29 @@ def test_the_two_likelihoods_agree_for_independent_pixels(pofd):
     assert math.isclose(
         poisson.log_likelihood(z[:1])[0], stats.poisson.logpmf(histogram.counts, expected).sum(), rel_tol=1e-6
     )
+
+
+def test_samplers_need_no_short_temporary_folder(sampler, tmp_path):
+    folder = tmp_path / ("long" * 30)
+    folder.mkdir()
+    script = f"""
+import types, numpy, bayes.nested
+problem = types.SimpleNamespace(names=("a", "b"), log_likelihood=lambda z: -0.5 * (z**2).sum(axis=1))
+print(bayes.nested.sample(problem, numpy.random.default_rng(0), {sampler!r}, 200).ln_evidence, file=open("ln_z", "w"))
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(folder)}, check=True)
+    assert float((tmp_path / "ln_z").read_text()) == pytest.approx(np.log(0.5), abs=0.15)
+    assert {path.name for path in tmp_path.rglob("*")} == {folder.name, "ln_z"}
+
+
+@pytest.mark.parametrize("last_call", [5, 400])
+def test_an_exit_from_the_likelihood_reaches_the_caller(linear, sampler, last_call):
+    calls = itertools.count()
+
+    def log_likelihood(z):
+        if next(calls) == last_call:
+            raise SystemExit(143)
+        return linear.log_likelihood(z)
+
+    with pytest.raises(SystemExit, match="143"):
+        sample(SimpleNamespace(names=linear.names, log_likelihood=log_likelihood), np.random.default_rng(0), sampler)
