@@ -1,12 +1,16 @@
 """A real Dask scheduler with two workers, and a real MLflow server, all on loopback."""
 
+import http.client
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import dask
 import numpy as np
@@ -137,3 +141,30 @@ def test_the_default_workers_fit_in_the_jobs_memory(monkeypatch, memory, task, w
     monkeypatch.setattr("dask.system.cpu_count", lambda: 64)
     monkeypatch.setattr("distributed.system.memory_limit", lambda: memory)
     assert most_workers(task) == workers
+
+
+def where_a_worker_listens(_):
+    from distributed import get_worker
+
+    worker = get_worker()
+    scratch_mode = os.stat(dask.config.get("temporary-directory") or tempfile.gettempdir()).st_mode
+    return [worker.address, worker.nanny, worker.scheduler.address], worker.http_server.port, scratch_mode
+
+
+def test_local_workers_answer_only_to_the_process_that_started_them():
+    anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anonymous.check_hostname, anonymous.verify_mode = False, ssl.CERT_NONE
+    with radiocnn.cluster(workers=2):
+        (addresses, http_port, scratch_mode), _ = parallel_map(where_a_worker_listens, range(2))
+        for address in map(urlsplit, addresses):
+            assert (address.scheme, address.hostname) == ("tls", "127.0.0.1")
+            with (
+                socket.create_connection((address.hostname, address.port), 60) as plain,
+                suppress(ssl.SSLError, ConnectionError),
+                anonymous.wrap_socket(plain) as secured,
+            ):
+                assert secured.recv(1) == b""  # Dask greets a client that it accepts
+        with closing(http.client.HTTPConnection("127.0.0.1", http_port)) as page:
+            page.request("GET", "/health")
+            assert page.getresponse().status == 404
+    assert not scratch_mode & 0o077

@@ -1,6 +1,7 @@
 """Killed processes, full disks and rival runs."""
 
 import gzip
+import os
 import resource
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from test_data_sets import arrays
 
 import radiocnn
 from radiocnn import Refusal
+from radiocnn.registry.connection import connected, experiment_id
 from radiocnn.registry.runs import recording
 from radiocnn.registry.versions import register
 from radiocnn.runtime.output import whole
@@ -166,3 +168,42 @@ def test_rival_and_killed_runs_leave_only_models_that_load(home):
     assert len(set(labels)) == 4 and set(labels) <= set(registered)
     assert all(radiocnn.load_model(label).calibration is not None for label in registered)
     assert subprocess.run(command("models", "promote", labels[-1]), check=False).returncode == 0
+
+
+def test_sigterm_closes_staging_folders_workers_and_runs(tmp_path, home):
+    script = """
+import os, signal, time, radiocnn
+from radiocnn.registry.runs import recording
+from radiocnn.runtime.output import whole
+from radiocnn.runtime.parallel import parallel_map
+from radiocnn.runtime.termination import unwind_on_termination
+unwind_on_termination()
+with radiocnn.cluster(workers=2), recording("job"), whole("out") as draft:
+    draft.write_text("half")
+    for _ in parallel_map(time.sleep, [0.1] * 1000):
+        try:
+            os.kill(os.getpid(), signal.SIGTERM)
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+"""
+    (tmp_path / "tmp").mkdir()
+    environment = os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    # The pipes close only when every worker has gone.
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True)
+    assert result.returncode == 143 and b"Traceback" not in result.stderr, result.stderr
+    assert {path.name for path in tmp_path.iterdir()} == {"home", "tmp"} and not any((tmp_path / "tmp").iterdir())
+    with connected() as client:
+        assert [run.info.status for run in client.search_runs([experiment_id(client)])] == ["KILLED"]
+
+
+def test_sigterm_ends_a_job_even_where_no_exception_can_leave():
+    script = """
+import signal
+from radiocnn.runtime.termination import unwind_on_termination
+unwind_on_termination()
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+Finalised()
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGTERM

@@ -1,6 +1,7 @@
 """The parallel map: one code path for this process, local workers and an existing Dask cluster."""
 
 import logging
+import tempfile
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,8 @@ _ONE_THREAD = dict.fromkeys(["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
 _LOCAL_SETTINGS = {
     "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,  # a thread's own heap cannot keep arrays of over 64 MB
     "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.http.routes": [],  # Dask's web pages ask for no certificate
+    "distributed.worker.http.routes": [],
 }
 _connect: ContextVar[Callable[[], Any]] = ContextVar("cluster", default=lambda: None)
 
@@ -65,11 +68,15 @@ def _local_client(workers: int, task_bytes: float, stack: ExitStack) -> Any:
     import dask
     from distributed import Client, LocalCluster
 
-    stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
+    # Workers import from their scratch folder and run what they are sent, so both are closed to other users.
+    scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="radiocnn-", ignore_cleanup_errors=True))
+    stack.enter_context(dask.config.set(_LOCAL_SETTINGS | {"temporary-directory": scratch}))
     local = LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
+        protocol="tls://",
+        security=True,  # a new certificate, which both ends of every connection must hold
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         worker_dashboard_address=None,
