@@ -1,3 +1,7 @@
+import json
+import subprocess
+import sys
+
 import h5py
 import numpy as np
 import pytest
@@ -122,3 +126,29 @@ def test_fuzzed_recipes_load_or_are_refused(place, value):
         assert radiocnn.load_recipe(tiny(**{place[0]: {place[1]: value}})).simulator.area_deg2 > 0
     except Refusal as refusal:
         assert "\n" not in str(refusal)
+
+
+def test_maps_are_stored_safely_while_another_thread_frees_hdf5_objects(tmp_path, home):
+    """A worker's other threads do that whenever they collect garbage. Unguarded, it fails or crashes the process."""
+    script = """
+import json, sys, threading, h5py, radiocnn
+from radiocnn.data.recipe import Recipe
+recipe = radiocnn.load_recipe(json.loads(sys.argv[1]))
+made = recipe.get("train", 0)
+Recipe.get = lambda *_: made
+def free_objects():
+    while not done.is_set():
+        h5py.h5p.create(h5py.h5p.DATASET_XFER)
+        h5py.h5s.create_simple((3,))
+done, other = threading.Event(), threading.Thread(target=free_objects)
+sys.setswitchinterval(1e-5)
+other.start()
+try:
+    radiocnn.simulate(recipe, out="tiles.h5")
+finally:
+    done.set()
+"""
+    recipe = tiny(maps={"pixels": 1024, "train": 20, "validation": 0, "calibration": 0, "test": 0})
+    subprocess.run([sys.executable, "-c", script, json.dumps(recipe)], cwd=tmp_path, check=True)
+    stored = radiocnn.DataSet.open(tmp_path / "tiles.h5")
+    np.testing.assert_array_equal(stored.get("train", 19).restored, stored.get("train", 0).restored)

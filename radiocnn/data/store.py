@@ -8,10 +8,12 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from h5py._objects import phil
 from isal import isal_zlib
 
 from bayes.curve import CountCurve
 from radiocnn.data.recipe import LabelledMap, Recipe
+from radiocnn.data.recipe_files import shareable
 from radiocnn.data.tiles import TILE, join
 from radiocnn.runtime.limits import require_disk
 from radiocnn.runtime.output import whole
@@ -76,7 +78,7 @@ def write_data_set(recipe: Recipe, path: str | Path, overwrite: bool = False) ->
         # Through a Python file, a full disk is an OSError; HDF5's own driver raises a RuntimeError of several lines.
         with whole(path, overwrite) as draft, draft.open("w+b") as handle, h5py.File(handle, "w") as file:
             arrays: Arrays = {}
-            file["recipe/json"] = json.dumps(to_record(recipe, arrays, "recipe"))
+            file["recipe/json"] = json.dumps(to_record(shareable(recipe), arrays, "recipe"))
             file.create_group("recipe/arrays").update(arrays)
             for (split, k), piece in zip(items, pieces, strict=True):
                 with h5py.File(piece) as source:
@@ -103,7 +105,11 @@ def _piece(recipe: Recipe, item: tuple[str, int]) -> bytes:
         )
         for i, tile in enumerate(tiles):  # HDF5's shuffle and deflate filters, but five times as fast
             shuffled = tile.view(np.uint8).reshape(-1, 2).T.tobytes()
-            stored.id.write_direct_chunk((i, 0, 0, 0), isal_zlib.compress(shuffled))
+            chunk = isal_zlib.compress(shuffled)
+            # HDF5 is not thread-safe, and h5py leaves this one call outside its lock. Any thread's garbage
+            # collection may close an HDF5 object meanwhile, and a worker has several threads.
+            with phil:
+                stored.id.write_direct_chunk((i, 0, 0, 0), chunk)
         curve = made.truth.curve
         group.update(labels=made.labels, ln_s=curve.ln_s, ln_n=curve.ln_n, nuisance_z=made.truth.nuisance_z)
         group.attrs["level"] = made.truth.level

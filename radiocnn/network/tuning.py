@@ -75,7 +75,8 @@ def search(
     else:
         oracle = keras_tuner.oracles.BayesianOptimizationOracle(max_trials=max_trials, num_initial_points=4, **options)
     # The oracle's own files would not survive a kill. It is seeded, so a new one asks for the same trials again.
-    oracle._set_project_dir(str(folder), "oracle")
+    # A tuner is made only to tell the oracle where they go.
+    keras_tuner.Tuner(oracle, lambda _: None, directory=str(folder), project_name="oracle", overwrite=True)
     oracle.verbose = 0
     deadline, failure = time.monotonic() + seconds, ""
     while len(oracle.end_order) < max_trials:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from radiocnn.registry.connection import connected, experiment_id
+from radiocnn.runtime.naming import without_paths
 
 _LONGEST_VALUE = 5000
 
@@ -22,7 +23,9 @@ class Run:
 
             # MLflow refuses to change a parameter, and a job may resume under another file name.
             new = parameters.keys() - client.get_run(self.id).data.params.keys()
-            client.log_batch(self.id, params=[Param(key, str(parameters[key])[:_LONGEST_VALUE]) for key in new])
+            client.log_batch(
+                self.id, params=[Param(key, without_paths(str(parameters[key]))[:_LONGEST_VALUE]) for key in new]
+            )
 
     def log_curves(self, curves: Mapping[str, Sequence[float]]) -> None:
         with connected() as client:

@@ -11,13 +11,15 @@ from radiocnn.model.assessment import Assessment
 from radiocnn.report.count_figures import FLUX_LABEL, correlation_panel
 from radiocnn.report.page import COLOURS, Section, panels, write_page
 from radiocnn.report.paper_sections import data_section, map_sections, tile_section
+from radiocnn.runtime.naming import without_paths
 
 
 def write_calibration_report(assessment: Assessment, folder: Path, name: str = "report.html") -> None:
     model, trials, whole = assessment.model, assessment.trials, assessment.coverages[-1]
-    assessment.table.write(folder / "calibration.ecsv")
+    label = without_paths(model.label)
+    Table(assessment.table, meta=without_paths(assessment.table.meta)).write(folder / "calibration.ecsv")
     facts = {
-        "model": model.label,
+        "model": label,
         "network": model.network.name,
         "survey": model.survey,
         "test maps": f"{len(whole.truth)} of {trials.n_tiles[-1]} tiles",
@@ -38,7 +40,7 @@ def write_calibration_report(assessment: Assessment, folder: Path, name: str = "
     if trials.predicted.size:
         sections.append(tile_section(model, trials.residuals()))
     sections += map_sections(model, assessment.residuals, assessment.unusual, whole)
-    write_page(folder / name, f"Calibration of {model.label}", [*sections, Section("Provenance", facts=facts)])
+    write_page(folder / name, f"Calibration of {label}", [*sections, Section("Provenance", facts=facts)])
 
 
 def _coverage_section(assessment: Assessment) -> Section:

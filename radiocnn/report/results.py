@@ -10,9 +10,14 @@ from astropy.table import Table, vstack
 from radiocnn.report.count_figures import area_and_correlation_figure, corner_figure, counts_figure
 from radiocnn.report.fit_sections import confusion_section, histogram_section, stack_section
 from radiocnn.report.page import Section, number, write_page
+from radiocnn.runtime.naming import texts_in, without_paths
 from radiocnn.sky.counts import FORMAT_VERSION, Counts, flags_of
 
 _PROVENANCE = ("method", "model", "survey", "likelihood", "sampler", "noise_zones", "seed")
+_DIGESTS = (
+    "sha256 covers the whole file. sampled-sha256 covers a large file's size, its first MiB and 64 evenly spaced "
+    "pieces. values covers data that were given in memory."
+)
 _LATEX = str.maketrans(
     {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " ", "\r": " "}
 )
@@ -56,6 +61,10 @@ def write_result(counts: Counts, folder: Path) -> None:
     if "histograms" in counts.diagnostics:
         sections.append(Section("Posterior", figure=corner_figure(counts)))
     sections.append(Section("Provenance", facts=_provenance(meta)))
+    if options := meta.get("options"):
+        sections.append(Section("Options", facts=_option_facts(options)))
+    if digests := meta.get("digests"):
+        sections.append(Section("Files", _DIGESTS, facts={name: found or "none" for name, found in digests.items()}))
     write_page(folder / "report.html", f"Source counts: {_subject(meta)}", sections)
 
 
@@ -70,6 +79,16 @@ def _provenance(meta: Mapping[str, Any]) -> dict[str, Any]:
     return facts | (
         {"misfit": f"{meta['misfit']:.0f} for {meta['misfit_bins']} degrees of freedom"} if "misfit" in meta else {}
     )
+
+
+def _option_facts(options: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    facts: dict[str, str] = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            facts |= _option_facts(value, f"{prefix}{name}.")
+        elif value is not None and name != "type":
+            facts[prefix + name] = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return facts
 
 
 def _rows(counts: Counts) -> list[list[str]]:
@@ -129,7 +148,7 @@ def comparison_table(results: Mapping[str, Counts]) -> Table:
     table = vstack(parts)
     table.meta = {
         "format_version": FORMAT_VERSION,
-        "results": {label: dict(c.table.meta) for label, c in results.items()},
+        "results": {label: without_paths(c.table.meta) for label, c in results.items()},
     }
     return table
 
@@ -171,8 +190,13 @@ def _evidence_rows(results: Mapping[str, Counts]) -> list[tuple[str, ...]]:
     fits = {label: counts.meta for label, counts in results.items() if "ln_evidence" in counts.meta}
 
     def kind(meta: Mapping[str, Any]) -> list[Any]:
-        return [meta[name] for name in ("inputs", "method", "likelihood", "misfit_bins", "area_deg2")] + [
-            meta.get("n_positions")
+        data = {role: names for role, names in meta["inputs"].items() if role != "prior_table"}
+        identities = {
+            role: [meta.get("digests", {}).get(name) or name for name in texts_in(data[role])] for role in data
+        }
+        return [
+            identities,
+            *(meta.get(name) for name in ("method", "likelihood", "misfit_bins", "area_deg2", "n_positions")),
         ]
 
     rows: list[tuple[str, ...]] = []

@@ -4,48 +4,73 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from radiocnn.runtime.ownership import Kind, first_foreign, kind_of, own_files, record_files
+from radiocnn.runtime.permissions import copy_permissions, pass_on_defaults
 from radiocnn.runtime.refusal import Refusal
 
 
-def require_free(path: str | Path | None, overwrite: bool = False) -> None:
-    """Refuse an output path that is taken or cannot be written. Call it before the long work starts."""
+def require_free(
+    path: str | Path | None, overwrite: bool = False, kind: Kind | None = None, inputs: Iterable[str | Path] = ()
+) -> None:
+    """Refuse an output path that ``whole`` would refuse. Call it before the long work starts.
+
+    ``overwrite`` replaces a file with a file, or a folder with one of the same ``kind`` if radiocnn wrote all that
+    it holds. It never replaces one of the run's ``inputs``.
+    """
     if path is None:
         return
     path = Path(path).resolve()
     if _taken(path) and not overwrite:
         raise Refusal(f"{path} already exists; choose another --out, or pass --overwrite to replace it.")
-    if path == Path.cwd():
-        raise Refusal(f"{path} is the current folder; give --out a folder of its own.")
-    if not (_nearest_existing(path).is_dir() and os.access(_nearest_existing(path), os.W_OK)):
+    if path == Path.cwd() or os.path.ismount(path):
+        place = "the current folder" if path == Path.cwd() else "a mount point"
+        raise Refusal(f"{path} is {place}; give --out a folder of its own.")
+    folders = [_nearest_existing(path), *[path] * path.is_dir()]
+    if not all(folder.is_dir() and os.access(folder, os.W_OK) for folder in folders):
         raise Refusal(f"{path} cannot be written; choose another --out.")
+    if path.exists():
+        _require_replaceable(path, kind, inputs)
 
 
 @contextmanager
-def whole(path: str | Path, overwrite: bool = False, ours: Collection[str] = ()) -> Iterator[Path]:
+def whole(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
     """Yield a temporary path; the file or folder made there moves to ``path`` if the block succeeds.
 
-    An old folder is replaced only if it holds nothing but namesakes of the new files and those named in ``ours``.
+    A folder gets a record of its files. Whatever takes another's place keeps that one's permissions.
     """
     require_free(path, overwrite)
     path = Path(path).resolve()
     with _staging(path) as staging:
+        if path.is_dir():
+            pass_on_defaults(path, staging)
         draft = staging / "draft.partial"
         yield draft
-        for file in [draft, *draft.rglob("*")]:
-            if file.is_file():
-                _flush(file)
-        require_free(path, overwrite)  # another run may have finished first
-        if path.is_dir() or (path.exists() and draft.is_dir()):
-            _require_replaceable(path, draft, ours)
-            shutil.move(path, staging / "replaced")
+        kind = record_files(draft) if draft.is_dir() else "file"
+        require_free(path, overwrite, kind)  # another run may have finished first
+        for entry in [*draft.rglob("*"), draft]:
+            if entry.is_file():
+                _flush(entry)
+            if (old := path / entry.relative_to(draft)).exists():
+                copy_permissions(old, entry)
         path.parent.mkdir(parents=True, exist_ok=True)
+        _exchange(draft, path, staging / "replaced")
+
+
+def _exchange(draft: Path, path: Path, aside: Path) -> None:
+    """A folder cannot be renamed over another, so the old one steps aside, and comes back if the new one fails."""
+    try:
+        if path.is_dir():
+            os.replace(path, aside)
         os.replace(draft, path)
+    finally:
+        if aside.exists() and not path.exists():
+            aside.rename(path)
 
 
 def replace_bytes(path: Path, content: bytes) -> None:
@@ -81,9 +106,20 @@ def _nearest_existing(path: Path) -> Path:
     return next(parent for parent in path.parents if parent.exists())
 
 
-def _require_replaceable(old: Path, new: Path, ours: Collection[str]) -> None:
-    if old.is_dir() != new.is_dir():
+def _require_replaceable(old: Path, kind: Kind | None, inputs: Iterable[str | Path]) -> None:
+    if kind is not None and old.is_dir() == (kind == "file"):
         raise Refusal(f"{old} is a {'folder' if old.is_dir() else 'file'} already; choose another --out.")
-    for entry in sorted(old.rglob("*")):
-        if entry.name not in ours and not (new / entry.relative_to(old)).exists():
-            raise Refusal(f"{old} holds {entry.name}, which --overwrite would delete; choose another --out.")
+    for file in inputs:
+        if os.path.exists(file) and Path(file).resolve().is_relative_to(old):
+            raise Refusal(f"{file} is an input of this run, which --overwrite would delete; choose another --out.")
+    if old.is_dir() and _taken(old):
+        own = own_files(old)
+        if (foreign := first_foreign(old, own)) is not None:
+            raise Refusal(
+                f"{old} holds {foreign}, which is no part of an earlier result and which --overwrite would delete; "
+                "move it, or choose another --out."
+            )
+        if kind not in (None, kind_of(own)):
+            raise Refusal(
+                f"{old} holds a {kind_of(own)}, which --overwrite does not replace with a {kind}; choose another --out."
+            )

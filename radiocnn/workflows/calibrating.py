@@ -12,7 +12,7 @@ from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import digest, work_folder
 from radiocnn.workflows.delivery import require_seed
-from radiocnn.workflows.keeping import load_model, require_names
+from radiocnn.workflows.keeping import is_provisional, load_model, require_names
 from radiocnn.workflows.model_runs import (
     FEWEST_MAPS,
     USUAL_MAPS,
@@ -22,6 +22,7 @@ from radiocnn.workflows.model_runs import (
     name_from,
     open_data,
 )
+from radiocnn.workflows.provenance import input_paths
 
 if TYPE_CHECKING:
     from radiocnn.model.assessment import Assessment
@@ -48,7 +49,7 @@ def calibrate(
     ``report_only``, the model's present calibration is tested and nothing is registered.
     """
     require_seed(seed)
-    require_free(out, overwrite)
+    require_free(out, overwrite, "calibration report", input_paths({"model": model, "data": data}))
     if maps is not None and maps < FEWEST_MAPS:
         raise Refusal(f"Error bars need {FEWEST_MAPS} maps or more; raise --maps.")
     loaded = load_model(model)
@@ -75,11 +76,12 @@ def calibrate(
         recording(f"calibrate {name}", memo=work / "run") as run,
     ):
         log_data(run, source, parent=loaded.label)
+        provisional = is_provisional(loaded)
         if not report_only:
             loaded = calibrated(
                 replace(loaded, parent=loaded.label), with_maps(source, "calibration", FEWEST_MAPS, USUAL_MAPS), work
             )
-        assessment = assess_and_register(loaded, source, run, work, None if report_only else name, alias)
+        assessment = assess_and_register(loaded, source, run, work, None if report_only else name, alias, provisional)
         if out is not None:
             with whole(out, overwrite) as draft:
                 draft.mkdir()

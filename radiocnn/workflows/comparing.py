@@ -17,7 +17,8 @@ def compare(
     results: Sequence[Result] | Mapping[str, Result], *, out: str | Path | None = None, overwrite: bool = False
 ) -> Table:
     """Several results, or their folders, on one plot and in one table, at the frequency of the first."""
-    require_free(out, overwrite)
+    given = results.values() if isinstance(results, Mapping) else results
+    require_free(out, overwrite, "comparison", [result for result in given if not isinstance(result, Counts)])
     if not results:
         raise Refusal("There is nothing to compare; give one or more result folders.")
     if not isinstance(results, Mapping):

@@ -1,7 +1,7 @@
 """The last step of every counting command."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,15 @@ from radiocnn.runtime.output import require_free, whole
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
 from radiocnn.sky.units import Amount, value_in
+from radiocnn.workflows.provenance import input_paths, with_provenance
 
 
 @dataclass(frozen=True)
 class Delivery:
     """The options that every counting command takes, besides those of ``MapOptions``.
 
-    ``to_frequency`` reports the counts at another frequency. ``flux_scale_error`` is a fraction.
+    ``to_frequency`` reports the counts at another frequency. ``flux_scale_error`` is a fraction. ``shaping`` holds
+    the command's other arguments, by name: the result records them, and never replaces a file among them.
     """
 
     out: str | Path | None = None
@@ -27,9 +29,10 @@ class Delivery:
     to_frequency: Amount | None = None
     flux_scale_error: float = 0.05
     spectral_index: float = MapOptions.spectral_index
+    shaping: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        require_free(self.out, self.overwrite)
+        require_free(self.out, self.overwrite, "result", input_paths(self.shaping))
         require_seed(self.seed)
         if self.to_frequency is not None:
             value_in(self.to_frequency, "Hz", "--to-frequency")
@@ -44,15 +47,14 @@ class Delivery:
 
     def deliver(self, counts: Counts, extras: Callable[[Path], None] | None = None) -> Counts:
         """Write the result if there is an ``out``. ``extras`` may add files to the folder before it appears."""
-        counts = counts.noting(
-            seed=self.seed, flux_scale_error=self.flux_scale_error, spectral_index=self.spectral_index
-        )
+        noted = {"seed": self.seed, "flux_scale_error": self.flux_scale_error, "spectral_index": self.spectral_index}
+        counts = with_provenance(counts.noting(**noted), {**self.shaping, **noted, "to_frequency": self.to_frequency})
         if self.to_frequency is not None:
             counts = counts.at_frequency(value_in(self.to_frequency, "Hz", "--to-frequency"), self.spectral_index)
         if self.out is not None:
             from radiocnn.report.results import write_result
 
-            with whole(self.out, self.overwrite, ours=("calibration.html", "fields.ecsv")) as draft:
+            with whole(self.out, self.overwrite) as draft:
                 draft.mkdir()
                 write_result(counts, draft)
                 if extras:
@@ -65,8 +67,16 @@ def require_seed(seed: int | None) -> None:
         raise Refusal(f"--seed must be a whole number from 0 up, not {seed}.")
 
 
-def split_options(out: str | Path | None, options: dict[str, Any]) -> tuple[MapOptions, Delivery]:
-    """Sort a command's keyword arguments. An unknown one is a ``TypeError``, as usual."""
-    names = {field.name for field in fields(Delivery)}
-    of_map = {name: value for name, value in options.items() if name not in names or name == "spectral_index"}
-    return MapOptions(**of_map), Delivery(out, **{name: value for name, value in options.items() if name in names})
+def split_options(out: str | Path | None, options: dict[str, Any], **shaping: Any) -> tuple[MapOptions, Delivery]:
+    """Sort a command's keyword arguments, and refuse an ``out`` that cannot be written or replaced.
+
+    ``shaping`` is every other argument that shapes the result: ``maps``, ``model``, ``settings`` and so on, with
+    ``listed`` for files that only a list names. An unknown one of ``options`` is a ``TypeError``, as usual.
+    """
+    names = {field.name for field in fields(Delivery)} - {"shaping"}
+    of_map = MapOptions(
+        **{name: value for name, value in options.items() if name not in names or name == "spectral_index"}
+    )
+    of_delivery = {name: value for name, value in options.items() if name in names}
+    given = {name: value for name, value in shaping.items() if value is not None}
+    return of_map, Delivery(out, **of_delivery, shaping=vars(of_map) | given)

@@ -19,7 +19,7 @@ def demo(out: str | Path | None = None, **options: Any) -> Counts:
 
     ``out`` also gets the field's FITS files. ``options`` are those of ``Delivery``; the seed picks the sky.
     """
-    delivery = Delivery(out, **options)
+    delivery = Delivery(out, **options, shaping={"survey": _SURVEY})
     advance("Simulating a field", 0, 1)
     mock = mock_field(load_recipe(_SURVEY).resized(seed=delivery.seed))
     advance("Simulating a field", 1, 1)

@@ -35,7 +35,6 @@ def forecast(
 
     ``survey`` is a pooled model, or a recipe or preset, for which a small one is first trained.
     """
-    delivery = Delivery(out, **options)
     try:
         area_deg2 = float(area)
     except (TypeError, ValueError):
@@ -47,8 +46,10 @@ def forecast(
         or str(survey).endswith(".toml")
         or survey in set(preset_names()) - set(shipped_names())
     )
-    if is_recipe:
-        recipe = load_recipe(survey)  # type: ignore[arg-type]
+    recipe = load_recipe(survey) if is_recipe else None  # type: ignore[arg-type]
+    shaping = {"survey": recipe, "training_maps": training_maps} if recipe else {"survey": survey}
+    delivery = Delivery(out, **options, shaping=shaping | {"area_deg2": area_deg2})
+    if recipe:
         small = replace(recipe.resized(pixels=512, train=training_maps), test_pixels=None)
         with cluster(workers, scheduler, small.bytes_per_map), work_folder("forecast", recipe_digest(small)) as work:
             model = train_head(small, "pooled", True, delivery.seed, work)[0].named(

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import h5py
 
-from radiocnn.data.recipe import RecipeLike, load_recipe
+from radiocnn.data.recipe import Recipe, RecipeLike, load_recipe
+from radiocnn.data.recipe_files import files_of, shareable
 from radiocnn.data.store import DataSet, MapSource, recipe_digest
 from radiocnn.registry.runs import Run
-from radiocnn.runtime.output import whole
-from radiocnn.workflows.keeping import register
+from radiocnn.runtime.output import require_free, whole
+from radiocnn.runtime.ownership import Kind
+from radiocnn.workflows.keeping import register, shareable_model
+from radiocnn.workflows.provenance import input_paths
 
 if TYPE_CHECKING:
     from radiocnn.model.assessment import Assessment
@@ -30,14 +33,24 @@ def open_data(data: DataLike) -> MapSource:
     return data if isinstance(data, DataSet) else load_recipe(data)
 
 
+def require_out(out: str | Path | None, overwrite: bool, kind: Kind, source: MapSource, **others: Any) -> None:
+    """Refuse an ``out`` that cannot be replaced, or that holds the data or a file among the ``others`` arguments."""
+    require_free(out, overwrite, kind, [*files_of(source.recipe), *input_paths(others)])
+
+
+def _stored_recipe(recipe: Recipe, source: MapSource) -> Recipe:
+    """A data set's files may have changed since it was simulated, so they get no digests now."""
+    return shareable(recipe, digests=not isinstance(source, DataSet))
+
+
 def name_from(path: str, ending: str = "") -> str:
     return (re.sub(r"[^A-Za-z0-9]+", "-", Path(path).name.split(".")[0]).strip("-")[:80] or "model") + ending
 
 
 def log_data(run: Run, source: MapSource, **parameters: Any) -> None:
-    recipe = source.recipe
+    recipe = _stored_recipe(source.recipe, source)
     data = {
-        "data": Path(recipe.name).name,
+        "data": recipe.name,
         "data_digest": recipe_digest(recipe),
         "streamed": not isinstance(source, DataSet),
     }
@@ -47,7 +60,13 @@ def log_data(run: Run, source: MapSource, **parameters: Any) -> None:
 
 
 def assess_and_register(
-    model: "Model", source: MapSource, run: Run, work: Path, name: str | None, alias: str | None
+    model: "Model",
+    source: MapSource,
+    run: Run,
+    work: Path,
+    name: str | None,
+    alias: str | None,
+    provisional: bool = False,
 ) -> "Assessment":
     """Test a calibrated model, register it if it has a ``name``, and keep its report and scores in the run."""
     from radiocnn.model.assessment import assess
@@ -55,7 +74,7 @@ def assess_and_register(
     from radiocnn.report.calibration_report import write_calibration_report
 
     assessment = assess(model, with_maps(source, "test", FEWEST_MAPS, FEWEST_MAPS), work)
-    assessment = replace(assessment, model=register(model, run, name, alias) if name else model)
+    assessment = replace(assessment, model=register(model, run, name, alias, provisional) if name else model)
     whole_maps = assessment.table[assessment.table["n_tiles"] == assessment.trials.n_tiles[-1]]
     run.log_curves({f"test_{column}_by_bin": whole_maps[column] for column in ("rms_error", "hdi68", "hdi95")})
     with tempfile.TemporaryDirectory() as folder:
@@ -79,6 +98,7 @@ def finish(
     from radiocnn.model.training import with_maps
     from radiocnn.report.calibration_report import write_calibration_report
 
+    model = shareable_model(replace(model, recipe=_stored_recipe(model.recipe, source)))
     model = calibrated(model, with_maps(source, "calibration", FEWEST_MAPS, USUAL_MAPS), work)
     assessment = assess_and_register(model, source, run, work, name, alias)
     if out is not None:

@@ -10,6 +10,7 @@ from astropy.table import Table
 
 from bayes.curve import CountCurve
 from radiocnn.data.recipe import Recipe, RecipeLike, load_recipe
+from radiocnn.data.recipe_files import files_of
 from radiocnn.data.store import DataSet, require_room, write_data_set
 from radiocnn.runtime.limits import require_disk
 from radiocnn.runtime.output import require_free, whole
@@ -112,9 +113,11 @@ def simulate(
     if out is None and fits is None:
         raise Refusal("There is nowhere to write the maps; give --out FILE.h5, --fits DIR or both.")
     require_seed(seed)
-    for path in (out, fits):
-        require_free(path, overwrite)
+    if out is not None and fits is not None:
+        _require_apart(out, fits)
     loaded = load_recipe(recipe).resized(seed=seed)
+    require_free(out, overwrite, "file", files_of(loaded))
+    require_free(fits, overwrite, "set of maps", files_of(loaded))
     if not any(loaded.n_maps):
         raise Refusal(f"{loaded.name} asks for no maps; set maps.train.")
     if fits is not None:
@@ -131,6 +134,12 @@ def simulate(
                 (draft / f"{split}-{k}").mkdir(parents=True)
                 field.write(draft / f"{split}-{k}")
         return write_data_set(loaded, out, overwrite) if out is not None else None
+
+
+def _require_apart(out: str | Path, fits: str | Path) -> None:
+    file, folder = Path(out).resolve(), Path(fits).resolve()
+    if file.is_relative_to(folder) or folder.is_relative_to(file):
+        raise Refusal(f"--out {out} and --fits {fits} overlap, and each is written whole; put them side by side.")
 
 
 def _mock_item(recipe: Recipe, item: tuple[str, int]) -> MockField:

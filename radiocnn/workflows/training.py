@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from radiocnn.data.store import recipe_digest
 from radiocnn.registry.runs import recording
-from radiocnn.runtime.output import require_free
 from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.work import work_folder
 from radiocnn.workflows.delivery import require_seed
 from radiocnn.workflows.keeping import load_model, require_names
-from radiocnn.workflows.model_runs import DataLike, finish, log_data, name_from, open_data
+from radiocnn.workflows.model_runs import DataLike, finish, log_data, name_from, open_data, require_out
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
@@ -36,8 +35,8 @@ def train(
     ``network`` is ``pooled`` (the default) or ``paper``. With a ``parent``, training starts from that model's weights.
     """
     require_seed(seed)
-    require_free(out, overwrite)
     source = open_data(data)
+    require_out(out, overwrite, "model", source, model=parent)
     start = load_model(parent) if parent is not None else None
     network = network or (start.network.name if start else "pooled")
     from radiocnn.model.training import settings_of, suited, train_model, with_maps

@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING, Any
 from radiocnn.data.recipe import read_toml
 from radiocnn.data.store import recipe_digest
 from radiocnn.registry.runs import recording
-from radiocnn.runtime.output import require_free
 from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import work_folder
 from radiocnn.sky.units import Amount, value_in
 from radiocnn.workflows.delivery import require_seed
 from radiocnn.workflows.keeping import require_names
-from radiocnn.workflows.model_runs import FEWEST_MAPS, USUAL_MAPS, DataLike, finish, log_data, name_from, open_data
+from radiocnn.workflows.model_runs import (
+    FEWEST_MAPS,
+    USUAL_MAPS,
+    DataLike,
+    finish,
+    log_data,
+    name_from,
+    open_data,
+    require_out,
+)
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
@@ -44,12 +52,12 @@ def tune(
     and ``log``. No trial starts once ``budget`` is spent. Each trial is a nested MLflow run.
     """
     require_seed(seed)
-    require_free(out, overwrite)
     seconds = value_in(budget, "s", "--budget")
     if algorithm not in ("bayesian", "hyperband") or trials < 1:
         raise Refusal("--algorithm must be bayesian or hyperband, and --trials at least 1.")
     searched = read_toml(space, "TOML search space") if isinstance(space, str | Path) else space
     source = open_data(data)
+    require_out(out, overwrite, "model", source, space=space)
     from radiocnn.model.training import settings_of, shortened, suited, train_model, validation_error, with_maps
     from radiocnn.network.tuning import search
 
