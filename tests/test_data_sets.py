@@ -129,7 +129,7 @@ def test_fuzzed_recipes_load_or_are_refused(place, value):
 
 
 def test_maps_are_stored_safely_while_another_thread_frees_hdf5_objects(tmp_path, home):
-    """A worker's other threads do that whenever they collect garbage. Unguarded, it fails or crashes the process."""
+    """A worker's profiler does that when it lets go of a frame. Unguarded, it fails or crashes the process."""
     script = """
 import json, sys, threading, h5py, radiocnn
 from radiocnn.data.recipe import Recipe

@@ -106,8 +106,8 @@ def _piece(recipe: Recipe, item: tuple[str, int]) -> bytes:
         for i, tile in enumerate(tiles):  # HDF5's shuffle and deflate filters, but five times as fast
             shuffled = tile.view(np.uint8).reshape(-1, 2).T.tobytes()
             chunk = isal_zlib.compress(shuffled)
-            # HDF5 is not thread-safe, and h5py leaves this one call outside its lock. Any thread's garbage
-            # collection may close an HDF5 object meanwhile, and a worker has several threads.
+            # HDF5 is not thread-safe, and h5py leaves this one call outside its lock. A Dask worker's
+            # profiler holds on to our frames, and so frees their HDF5 objects later, from its own thread.
             with phil:
                 stored.id.write_direct_chunk((i, 0, 0, 0), chunk)
         curve = made.truth.curve

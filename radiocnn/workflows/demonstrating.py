@@ -1,5 +1,6 @@
 """``radiocnn demo``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def demo(out: str | Path | None = None, **options: Any) -> Counts:
 
     ``out`` also gets the field's FITS files. ``options`` are those of ``Delivery``; the seed picks the sky.
     """
-    delivery = Delivery(out, **options, shaping={"survey": _SURVEY})
+    delivery = Delivery(out, **options)
     advance("Simulating a field", 0, 1)
     mock = mock_field(load_recipe(_SURVEY).resized(seed=delivery.seed))
     advance("Simulating a field", 1, 1)
@@ -27,4 +28,5 @@ def demo(out: str | Path | None = None, **options: Any) -> Counts:
     from radiocnn.model.prediction import observe, predict
 
     counts = predict(model, observe(model, Field(mock.restored, mock.residual)), delivery.rng)
+    delivery = replace(delivery, shaping={"maps": [mock.restored], "residual": mock.residual, "model": _SURVEY})
     return delivery.deliver(counts.noting(truth=mock.realised.tolist()), mock.write)
