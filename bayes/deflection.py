@@ -83,20 +83,36 @@ class Deflection:
         return moments @ self.kernel[:, -1]
 
     def transform(
-        self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray
+        self,
+        moments: np.ndarray,
+        noise_ujy: np.ndarray,
+        zero_ujy: np.ndarray,
+        clustering: np.ndarray,
+        tails: np.ndarray | None = None,
     ) -> np.ndarray:
         """E[exp(-z D)]. ``clustering`` is the fractional variance of the density of sources within a beam.
 
-        That density has an inverse Gaussian distribution, whose skewness is a lognormal field's.
+        That density has an inverse Gaussian distribution, whose skewness is a lognormal field's. So has a share
+        ``tails[1]`` of the noise's variance, and ``tails[0]`` is a third of the excess kurtosis that results.
         """
         sources = moments @ self.kernel
         clustered = moments @ self._clustered_kernel if clustering.any() else sources
-        return _transform(sources, clustered, self.inversion.rates, noise_ujy, zero_ujy, clustering)
+        tails = np.zeros((2, len(sources))) if tails is None else tails
+        return _transform(sources, clustered, self.inversion.rates, noise_ujy, zero_ujy, clustering, tails)
 
-    def probabilities(
-        self, moments: np.ndarray, noise_ujy: np.ndarray, zero_ujy: np.ndarray, clustering: np.ndarray
-    ) -> np.ndarray:
-        return self.inversion.probabilities(self.transform(moments, noise_ujy, zero_ujy, clustering))
+    def probabilities(self, moments: np.ndarray, *nuisances: np.ndarray) -> np.ndarray:
+        """Of the bins, for the arguments of ``transform``."""
+        return self.inversion.probabilities(self.transform(moments, *nuisances))
+
+
+@numba.njit(cache=True, fastmath=True, inline="always")
+def _mixed(exponent: complex, variance: float) -> complex:
+    """ln E[exp(V exponent)] for an inverse Gaussian V of mean one."""
+    if variance <= 1e-9:
+        return exponent
+    base = 1 - 2 * variance * exponent
+    real = math.sqrt(0.5 * (math.sqrt(base.real**2 + base.imag**2) + base.real)) + 1e-12  # of its root
+    return 2 * exponent / (1 + complex(real, 0.5 * base.imag / real))
 
 
 @numba.njit(cache=True, fastmath=True)
@@ -107,6 +123,7 @@ def _transform(
     noise: np.ndarray,
     zero: np.ndarray,
     clustering: np.ndarray,
+    tails: np.ndarray,
 ) -> np.ndarray:
     out = np.zeros((len(sources), len(rates)), np.complex128)
     for i in range(len(sources)):
@@ -114,10 +131,11 @@ def _transform(
             exponent = complex(sources[i, 2 * k], sources[i, 2 * k + 1])
             if clustering[i] > 1e-6:
                 part = complex(clustered[i, 2 * k], clustered[i, 2 * k + 1])
-                base = 1 - 2 * clustering[i] * part
-                real = math.sqrt(0.5 * (math.sqrt(base.real**2 + base.imag**2) + base.real)) + 1e-12  # of its root
-                exponent += (1 - complex(real, 0.5 * base.imag / real)) / clustering[i] - part
-            exponent += z * (sources[i, -1] - zero[i] + 0.5 * noise[i] ** 2 * z)
+                exponent += _mixed(part, clustering[i]) - part
+            gaussian = 0.5 * noise[i] ** 2 * z * z
+            exponent += z * (sources[i, -1] - zero[i]) + gaussian
+            if tails[0, i] > 0:
+                exponent += _mixed(tails[1, i] * gaussian, tails[0, i] / tails[1, i] ** 2) - tails[1, i] * gaussian
             if exponent.real > -25:
                 size = math.exp(min(exponent.real, 50.0))
                 out[i, k] = complex(size * math.cos(exponent.imag), size * math.sin(exponent.imag))

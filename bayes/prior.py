@@ -67,12 +67,16 @@ class CountPrior:
     cut_above_ujy: float | None = None
 
     @classmethod
-    def around(cls, centre: CountCurve, flux_range_ujy: tuple[float, float], spread: Spread) -> "CountPrior":
+    def around(
+        cls, centre: CountCurve, flux_range_ujy: tuple[float, float], spread: Spread, bumps_to_ujy: float = 0.0
+    ) -> "CountPrior":
+        """The narrow process reaches to the top of the range, or to ``bumps_to_ujy`` if that is higher."""
         dex = centre.ln_s / LN10
         lo, hi = np.log10(flux_range_ujy)
+        top = math.log10(max(flux_range_ujy[1], bumps_to_ujy))
         lag2 = (dex[:, None] - dex) ** 2
         broad = np.interp(dex, [lo, hi + 0.5], [spread.faint, spread.bright])
-        narrow = spread.narrow * np.interp(dex, [lo - 0.5, lo, hi + 0.3, hi + 0.8], [0, 1, 1, 0])
+        narrow = spread.narrow * np.interp(dex, [lo - 0.5, lo, top + 0.3, top + 0.8], [0, 1, 1, 0])
         covariance = np.outer(broad, broad) * np.exp(-lag2 / (2 * spread.length_dex**2))
         covariance += np.outer(narrow, narrow) * np.exp(-lag2 / (2 * spread.narrow_length_dex**2))
         values, vectors = np.linalg.eigh(covariance)

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 _SERIES_LIMIT = 0.02
+_LEAST_SHARE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +16,7 @@ class Response:
 
     Flux above ``clean_limit_ujy`` has the restoring beam, ``clean``, instead. ``far_deg2`` is the integral of the
     squared far sidelobes, which add Gaussian noise. ``following`` is how strongly each cell's density of sources
-    follows the clustered density that the whole beam sees.
+    follows the clustered density that the whole beam sees. ``others`` are the kinds of source that are not points.
     """
 
     area_deg2: np.ndarray
@@ -24,7 +25,7 @@ class Response:
     clean_limit_ujy: float = math.inf
     far_deg2: float = 0.0
     following: np.ndarray | float = 1.0
-    extended: "Extended | None" = None
+    others: "tuple[Kind, ...]" = ()
 
     @classmethod
     def gaussian(cls, beam_deg2: float, radius_sigma: float = 6.5) -> "Response":
@@ -48,13 +49,13 @@ class Response:
             clean=self.clean * factor,
             clean_limit_ujy=self.clean_limit_ujy / factor,
             far_deg2=self.far_deg2 * factor**2,
-            extended=self.extended and replace(self.extended, response=self.extended.response.scaled(factor)),
+            others=tuple(replace(kind, response=kind.response.scaled(factor)) for kind in self.others),
         )
 
     def clustered(self) -> "Response":
         """The part that rises and falls with the clustered density."""
-        extended = self.extended and replace(self.extended, response=self.extended.response.clustered())
-        return replace(self, area_deg2=self.area_deg2 * self.following, far_deg2=0.0, extended=extended)
+        others = tuple(replace(kind, response=kind.response.clustered()) for kind in self.others)
+        return replace(self, area_deg2=self.area_deg2 * self.following, far_deg2=0.0, others=others)
 
     def kernel(self, flux_ujy: np.ndarray, rates: np.ndarray, centre_ujy: float) -> tuple[np.ndarray, np.ndarray]:
         """For each flux, the sum of area (exp(-z X) - 1) at each z of ``rates``, and the sum of area X.
@@ -62,26 +63,37 @@ class Response:
         X is the deflection, clipped at ``centre_ujy`` in the second sum. ``rates`` have equal steps along the
         imaginary axis, starting on the real one.
         """
+        if not self.others:
+            return self._own_kernel(flux_ujy, rates, centre_ujy)
+        shares = [other.share(flux_ujy) for other in self.others]
+        kernel, mean = np.zeros((len(flux_ujy), len(rates)), complex), np.zeros(len(flux_ujy))
+        for response, share in zip(
+            (self, *(o.response for o in self.others)), (1 - np.sum(shares, axis=0), *shares), strict=True
+        ):
+            some = share > _LEAST_SHARE
+            own, own_mean = response._own_kernel(flux_ujy[some], rates, centre_ujy)
+            kernel[some] += share[some, None] * own
+            mean[some] += share[some] * own_mean
+        return kernel, mean
+
+    def _own_kernel(self, flux_ujy: np.ndarray, rates: np.ndarray, centre_ujy: float) -> tuple[np.ndarray, np.ndarray]:
         uncleaned = np.minimum(flux_ujy, self.clean_limit_ujy)
         kernel, mean = _kernel(
             self.area_deg2, self.dirty, self.clean, uncleaned, flux_ujy - uncleaned, rates, centre_ujy
         )
-        kernel += self.far_deg2 / 2 * np.outer(uncleaned**2, rates**2)
-        if self.extended is not None:
-            bright = flux_ujy > self.extended.above_ujy
-            others = self.extended.response.kernel(flux_ujy[bright], rates, centre_ujy)
-            for values, other in zip((kernel, mean), others, strict=True):
-                values[bright] += self.extended.fraction * (other - values[bright])
-        return kernel, mean
+        return kernel + self.far_deg2 / 2 * np.outer(uncleaned**2, rates**2), mean
 
 
 @dataclass(frozen=True, eq=False)
-class Extended:
-    """A ``fraction`` of the sources above a flux have another response."""
+class Kind:
+    """Sources with another response, and their ``shares`` of all those at each of ``flux_ujy``."""
 
     response: Response
-    fraction: float
-    above_ujy: float
+    flux_ujy: np.ndarray
+    shares: np.ndarray
+
+    def share(self, flux_ujy: np.ndarray) -> np.ndarray:
+        return np.interp(np.log(flux_ujy), np.log(self.flux_ujy), self.shares)
 
 
 @numba.njit(cache=True, fastmath=True)

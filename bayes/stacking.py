@@ -54,10 +54,10 @@ class Surroundings:
         return Deflection(cut.scaled(peak), self.total.grid, self.deflection.inversion), float(cut.area_deg2.sum())
 
     def transform(self, z: np.ndarray) -> np.ndarray:
-        curves, (noise, zero, clustering) = self.total.curves(z), self.total.nuisances(z, self.zone)
+        curves, (noise, zero, *others) = self.total.curves(z), self.total.nuisances(z, self.zone)
         moments = self.total.grid.moments(curves)
         if self.formula in ("exact", "low-density"):
-            transform = self.deflection.transform(moments, noise, zero, clustering)
+            transform = self.deflection.transform(moments, noise, zero, *others)
             return transform * np.exp(self.excess * self.deflection.exponent(moments)) if self.excess else transform
         rates = self.deflection.inversion.rates
         gaussian = np.exp(0.5 * np.outer(noise**2, rates**2))
@@ -66,8 +66,8 @@ class Surroundings:
         cut, area_deg2 = self._cut_beam
         n_mean = area_deg2 * curves.total()[:, None]
         exponent = cut.exponent(moments)  # the paper's r(w) - n
-        others = n_mean / (exponent + n_mean) * (np.exp(exponent) - np.exp(-n_mean)) / -np.expm1(-n_mean)
-        return gaussian * others * np.exp(np.outer(self.deflection.clipped_mean(moments) - zero, rates))
+        neighbours = n_mean / (exponent + n_mean) * (np.exp(exponent) - np.exp(-n_mean)) / -np.expm1(-n_mean)
+        return gaussian * neighbours * np.exp(np.outer(self.deflection.clipped_mean(moments) - zero, rates))
 
 
 @dataclass(frozen=True, eq=False)

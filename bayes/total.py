@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numba
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from bayes.curve import CountCurve
 from bayes.deflection import Deflection, Inversion
@@ -15,14 +15,16 @@ from bayes.quadrature import FluxGrid
 from bayes.response import Response
 
 _NOISE_REACH = 3.5  # standard deviations of ln(noise) that the frequency grid allows for
+TAILS_CHANCE, MOST_STEADY = 0.25, 0.9
+TAILS_ONSET_Z = float(ndtri(1 - TAILS_CHANCE))
+_TAILS_REACH = 0.8  # heavy tails slow the fall of the noise's transform, as if the noise were this much lower
 
 
 @dataclass(frozen=True, eq=False)
 class Zone:
     """A histogram, the beam that made it, and normal priors on its ln(noise) and zero level.
 
-    ``centre_ujy`` is about the map's rms: see ``Deflection``. ``correction`` is added to each bin's probability, and
-    ``per_extended`` is that probability's slope against the fraction of extended sources.
+    ``centre_ujy`` is about the map's rms: see ``Deflection``. ``correction`` is added to each bin's probability.
     """
 
     histogram: Histogram
@@ -33,11 +35,10 @@ class Zone:
     zero_sd_ujy: float
     centre_ujy: float
     correction: np.ndarray | float = 0.0
-    per_extended: np.ndarray | float = 0.0
 
     @property
     def lowest_noise_ujy(self) -> float:
-        return self.noise_ujy * np.exp(-_NOISE_REACH * self.noise_sd)
+        return self.noise_ujy * min(np.exp(-_NOISE_REACH * self.noise_sd), _TAILS_REACH)
 
     def deflection(self, grid: FluxGrid, edges_ujy: np.ndarray | None = None) -> Deflection:
         edges_ujy = self.histogram.edges_ujy if edges_ujy is None else edges_ujy
@@ -46,31 +47,32 @@ class Zone:
 
 @dataclass(frozen=True, eq=False)
 class ClusteredPower:
-    """Measurements, with unit errors and from outside the histogram, of two things that raise the large-scale power.
+    """A measurement, with unit error and from outside the histogram, of ``slope`` times the clustered variance.
 
-    ``values`` is ``slopes`` (n, 2) times the clustered variance and the fraction of extended sources. That variance
-    is the clustering times the square of the sky's mean per ``beam_deg2``, with each flux cut at ``limit_ujy``.
+    That variance is the clustering times the square of the sky's mean per ``beam_deg2``, with each flux cut at
+    ``limit_ujy``.
     """
 
-    values: np.ndarray
-    slopes: np.ndarray
+    value: float
+    slope: float
     beam_deg2: float
     limit_ujy: float
 
 
 @dataclass(frozen=True, eq=False)
 class PofD:
-    """The parameters are the model's, each zone's noise and zero level, and those of two more that may exceed zero.
+    """The parameters are the model's, each zone's noise and zero level, and those of its tails and of clustering.
 
-    The prior on clustering, a power, is uniform in its amplitude. That on the fraction of extended sources is
-    uniform, and the zones' responses are those of its middle.
+    The prior on clustering, a power, is uniform in its amplitude. The noise has heavy tails with a chance of one in
+    four, and the fractional rms of its level is then uniform up to ``max_tails``. The share of its variance that is
+    steady, uniform up to 0.9, sets the tails' shape.
     """
 
     model: CountModel
     zones: tuple[Zone, ...]
     max_clustering: float = 0.0
-    max_extended: float = 0.0
     clustered_power: ClusteredPower | None = None
+    max_tails: float = 0.0
 
     @cached_property
     def grid(self) -> FluxGrid:
@@ -84,7 +86,8 @@ class PofD:
     def names(self) -> tuple[str, ...]:
         labels = [f"_{i + 1}" for i in range(len(self.zones))] if len(self.zones) > 1 else [""]
         own = [f"{name}{label}_ujy" for label in labels for name in ("noise", "zero")]
-        own += ["extended_fraction"] * bool(self.max_extended) + ["clustering"] * bool(self.max_clustering)
+        own += ["noise_tails", "steady_noise"] * bool(self.max_tails)
+        own += ["clustering"] * bool(self.max_clustering)
         return (*self.model.names, *own)
 
     @cached_property
@@ -102,20 +105,26 @@ class PofD:
     def curves(self, z: np.ndarray) -> CountCurve:
         return self.model.curves(z[:, : self._n_counts])
 
-    def nuisances(self, z: np.ndarray, i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Noise, zero level and clustering in zone ``i``."""
+    def nuisances(self, z: np.ndarray, i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Noise, zero level, clustering and tails in zone ``i``, as ``Deflection`` takes them."""
         zone = self.zones[i]
-        noise, zero, unclustered = _nuisances(
+        noise, zero, none = _nuisances(
             z, self._n_counts + 2 * i, zone.noise_ujy, zone.noise_sd, zone.zero_ujy, zone.zero_sd_ujy
         )
-        return noise, zero, self.max_clustering * ndtr(z[:, -1]) ** 2 if self.max_clustering else unclustered
+        clustering = self.max_clustering * ndtr(z[:, -1]) ** 2 if self.max_clustering else none
+        if not self.max_tails:
+            return noise, zero, clustering, np.array([none, none])
+        spread, steady = self._tails(z)
+        return noise, zero, clustering, np.array([4 * spread**2, 1 - steady])
 
-    def _extended(self, z: np.ndarray) -> np.ndarray:
-        return self.max_extended * ndtr(z[:, -1 - bool(self.max_clustering)])
+    def _tails(self, z: np.ndarray) -> list[np.ndarray]:
+        spread, steady = ndtr(z[:, self._n_counts + 2 * len(self.zones) :][:, :2]).T
+        return [self.max_tails * np.maximum(1 - (1 - spread) / TAILS_CHANCE, 0), MOST_STEADY * steady]
 
     def parameters(self, z: np.ndarray) -> np.ndarray:
         own = [column for i in range(len(self.zones)) for column in self.nuisances(z, i)[:2]]
-        own += [self._extended(z)] * bool(self.max_extended) + [self.nuisances(z, 0)[2]] * bool(self.max_clustering)
+        own += self._tails(z) if self.max_tails else []
+        own += [self.nuisances(z, 0)[2]] * bool(self.max_clustering)
         return np.column_stack([self.model.parameters(z[:, : self._n_counts]), *own])
 
     def probabilities(self, z: np.ndarray) -> list[np.ndarray]:
@@ -131,17 +140,14 @@ class PofD:
     def _predict(self, z: np.ndarray) -> tuple[list[np.ndarray], np.ndarray | None]:
         """Each zone's probabilities, and the residuals of the clustered power."""
         moments = self.grid.moments(self.curves(z))
-        extended = self._extended(z)[:, None] if self.max_extended else 0.0
         probabilities = []
         for i, (zone, deflection) in enumerate(zip(self.zones, self.deflections, strict=True)):
-            noise, zero, clustering = self.nuisances(z, i)
-            probabilities.append(deflection.probabilities(moments, noise, zero, clustering) + zone.correction)
-            if self.max_extended:
-                probabilities[i] += (extended - self.max_extended / 2) * zone.per_extended
+            noise, zero, clustering, tails = self.nuisances(z, i)
+            probabilities.append(deflection.probabilities(moments, noise, zero, clustering, tails) + zone.correction)
         if (power := self.clustered_power) is None:
             return probabilities, None
         variance_ujy2 = (clustering * (moments @ self._brightness) ** 2)[:, None]
-        return probabilities, variance_ujy2 * power.slopes[:, 0] + extended * power.slopes[:, 1] - power.values
+        return probabilities, variance_ujy2 * power.slope - power.value
 
     def log_likelihood(self, z: np.ndarray) -> np.ndarray:
         probabilities, residuals = self._predict(z)

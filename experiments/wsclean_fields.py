@@ -28,7 +28,11 @@ SKY_LIMITS_UJY = (0.5, 1e4)
 
 @dataclass(frozen=True)
 class Setup:
-    """``mosaic_arcsec`` convolves the CLEANed image to a round beam, as survey mosaics are, and withholds all else."""
+    """``mosaic_arcsec`` convolves the CLEANed image to a round beam, as survey mosaics are, and withholds all else.
+
+    ``primary_beam`` is the FWHM of one over the map's side; the image is not corrected for it. A ``lifelike`` sky is
+    clustered, and its sources have sizes. ``masked`` images two sub-bands jointly, and CLEANs deep inside a mask.
+    """
 
     pixel_arcsec: float
     robust: float
@@ -37,12 +41,19 @@ class Setup:
     threshold_ujy: float
     multiscale: bool = False
     mosaic_arcsec: float | None = None
+    primary_beam: float | None = None
+    lifelike: bool = False
+    masked: bool = False
+    restoring_arcsec: float | None = None
 
 
 SETUPS = {
     "tapered": Setup(7, 0, 30, 23, 300, multiscale=True),
     "deep": Setup(5, 0.5, 15, 18, 130),
     "mosaic": Setup(4, -0.5, 12, 34, 200, mosaic_arcsec=18),
+    "pointing": Setup(5, 0, 15, 20, 150, primary_beam=0.85),
+    "masked": Setup(3, 0, 0, 18, 100, lifelike=True, masked=True),
+    "forced": Setup(3, 0, 4, 20, 150, restoring_arcsec=15),
 }
 
 
@@ -66,6 +77,44 @@ def baselines():
     return np.tile(first, len(HOUR_ANGLES)), np.tile(second, len(HOUR_ANGLES)), uvw
 
 
+def lifelike_parts(flux_ujy, side, cell_arcsec, rng, n_parts=8):
+    """The cells and fluxes of the points that make up clustered sources: exponential discs, and doubles.
+
+    A tenth of the sources gather round centres, with an offset that is a power law from 10" to 10'. Half-light
+    diameters are lognormal about 2.5" (S / mJy)^0.25, and a fifth of the sources above 0.3 mJy are doubles.
+    """
+    n = len(flux_ujy)
+    places = side * (rng.random(n) + 1j * rng.random(n))
+    members = np.flatnonzero(rng.random(n) < 0.1)
+    centres = rng.choice(places, max(len(members) // 60, 1))
+    offsets = 10 * 60 ** rng.random(len(members)) ** 0.6 / cell_arcsec * np.exp(2j * np.pi * rng.random(len(members)))
+    places[members] = rng.choice(centres, len(members)) + offsets
+    diameters = 2.5 * (flux_ujy / 1e3) ** 0.25 * np.exp(0.6 * rng.standard_normal(n)) / cell_arcsec
+    radii = rng.gamma(2, size=(n, n_parts // 2)) * diameters[:, None] / 2 / 1.678
+    arms = radii * np.exp(2j * np.pi * rng.random(radii.shape))
+    double = (flux_ujy > 300) & (rng.random(n) < 0.2)
+    arms[double] = (2 * diameters * np.exp(2j * np.pi * rng.random(n)))[double, None]
+    points = (places[:, None] + np.hstack([arms, -arms])).ravel()
+    row, column = (np.floor(axis).astype(int) % side for axis in (points.imag, points.real))
+    return row * side + column, np.repeat(flux_ujy / n_parts, n_parts)
+
+
+def primary_beam(setup, offsets):
+    """On a square grid with these offsets from the centre, in sides of the map."""
+    profile = np.exp(-4 * np.log(2) * (offsets / setup.primary_beam) ** 2).astype(np.float32)
+    return np.outer(profile, profile)
+
+
+def write_primary_beam(path, setup, image_path, step=8):
+    """On a grid of its own, coarser than the image's."""
+    header = fits.getheader(image_path)
+    side = header["NAXIS1"] // step + 3
+    header.update(CRPIX1=side // 2 + 1, CRPIX2=side // 2 + 1, BUNIT="")
+    header.update(CDELT1=header["CDELT1"] * step, CDELT2=header["CDELT2"] * step)
+    offsets = (np.arange(side) - side // 2) * step / header["NAXIS1"]
+    fits.writeto(path, primary_beam(setup, offsets)[None, None], header, overwrite=True)
+
+
 def draw_sky(setup, pixels, rng):
     """A model image in Jy, three times finer than the map, and the expected and realised counts per deg2."""
     recipe = {
@@ -77,10 +126,15 @@ def draw_sky(setup, pixels, rng):
     edges = np.geomspace(*SKY_LIMITS_UJY, 431)
     numbers = rng.poisson(curve.integrate(edges) * area_deg2)
     flux_ujy = np.repeat(edges[:-1], numbers) * (edges[1] / edges[0]) ** rng.random(numbers.sum())
-    cells = rng.integers((3 * pixels) ** 2, size=len(flux_ujy))
-    model = np.bincount(cells, flux_ujy * 1e-6, (3 * pixels) ** 2).reshape(3 * pixels, -1).astype(np.float32)
+    if setup.lifelike:
+        cells, parts_ujy = lifelike_parts(flux_ujy, 3 * pixels, setup.pixel_arcsec / 3, rng)
+    else:
+        cells, parts_ujy = rng.integers((3 * pixels) ** 2, size=len(flux_ujy)), flux_ujy
+    model = np.bincount(cells, parts_ujy * 1e-6, (3 * pixels) ** 2).reshape(3 * pixels, -1).astype(np.float32)
     # The real sky has no edge. A square of it would print stripes, unless what CLEAN leaves of it has no mean.
     model -= np.minimum(flux_ujy, setup.threshold_ujy).sum() * 1e-6 / model.size
+    if setup.primary_beam:
+        model *= primary_beam(setup, (np.arange(3 * pixels) - 1.5 * pixels) / (3 * pixels))
     bin_edges = simulator.bins.edges_ujy
     return model, curve.integrate(bin_edges), np.histogram(flux_ujy, bin_edges)[0] / area_deg2
 
@@ -138,7 +192,9 @@ def image(path, visibilities, setup, pixels, name, *options):
         "briggs",
         str(setup.robust),
     ]
-    command += ["-super-weight", "4", "-taper-gaussian", f"{setup.taper_arcsec}asec", "-no-update-model-required"]
+    command += ["-super-weight", "4", "-no-update-model-required"]
+    command += ["-taper-gaussian", f"{setup.taper_arcsec}asec"] * bool(setup.taper_arcsec)
+    command += ["-channels-out", "2", "-join-channels"] * setup.masked
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # WSClean refuses to start otherwise
     subprocess.run(
         [*command, *options, path.name], cwd=path.parent, env=environment, check=True, stdout=subprocess.DEVNULL
@@ -167,6 +223,8 @@ def make_field(folder, setup, seed, pixels=1280):
     companions = (
         {} if setup.mosaic_arcsec else {name: folder / f"{name}.fits" for name in ("residual", "psf", "noise_map")}
     )
+    extra = {"primary_beam": folder / "primary_beam.fits"} if setup.primary_beam else {}
+    companions, combined = companions | extra, "-MFS" * setup.masked
     if (folder / "truth.json").exists():
         return companions
     rng = np.random.default_rng(seed)
@@ -190,25 +248,23 @@ def make_field(folder, setup, seed, pixels=1280):
         path = Path(scratch) / "field.ms"
         write_measurement_set(path, first, second, uvw)
         image(path, noise[0], setup, pixels, "noise")
-        with fits.open(path.parent / "noise-image.fits", "update") as (hdu,):
+        with fits.open(path.parent / f"noise{combined}-image.fits", "update") as (hdu,):
             scale = setup.noise_ujy * 1e-6 / hdu.data.std()
             hdu.data *= scale
-        deconvolution = [
-            "-niter",
-            "500000",
-            "-gain",
-            "0.3",
-            "-mgain",
-            "0.85",
-            "-threshold",
-            str(setup.threshold_ujy * 1e-6),
-        ]
+        deconvolution = ["-niter", "500000", "-gain", "0.3", "-mgain", "0.85"]
+        if setup.masked:
+            deconvolution += ["-auto-mask", "3", "-auto-threshold", "0.5"]
+        else:
+            deconvolution += ["-threshold", str(setup.threshold_ujy * 1e-6)]
         deconvolution += ["-multiscale", "-multiscale-scales", "0,3,10"] * setup.multiscale
+        deconvolution += ["-beam-size", str(setup.restoring_arcsec)] * bool(setup.restoring_arcsec)
         image(path, sky + scale * noise[1], setup, pixels, "sky", *deconvolution)
         if setup.mosaic_arcsec:
             convolve_to(path.parent / "sky-image.fits", setup.mosaic_arcsec)
-        made = {"image": "sky-image", "residual": "sky-residual", "psf": "sky-psf", "noise_map": "noise-image"}
-        for name in ("image", *companions):
-            shutil.move(path.parent / f"{made[name]}.fits", folder / f"{name}.fits")
+        for name in ("image", *companions.keys() - extra.keys()):
+            made = f"noise{combined}-image" if name == "noise_map" else f"sky{combined}-{name}"
+            shutil.move(path.parent / f"{made}.fits", folder / f"{name}.fits")
+    if setup.primary_beam:
+        write_primary_beam(extra["primary_beam"], setup, folder / "image.fits")
     (folder / "truth.json").write_text(json.dumps({"expected": expected.tolist(), "realised": realised.tolist()}))
     return companions

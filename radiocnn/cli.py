@@ -20,6 +20,7 @@ import radiocnn
 from radiocnn.runtime.parallel import ALL_CORES
 from radiocnn.runtime.progress import progress
 from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.termination import unwind_on_termination
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PLAIN: dict[str, Any] = {"pretty_exceptions_enable": False, "add_completion": False, "rich_markup_mode": None}
@@ -34,16 +35,19 @@ HEADER: Options = {
     "unit": (str, "The map's unit, such as Jy/beam, if its header lacks it."),
     "beam": (str, "The beam, as 15arcsec or 12arcsec,10arcsec,80deg, if the header lacks it."),
 }
+_EACH = "Repeat it for several maps."
 FIELD: Options = {
-    "residual": (Path, "CLEAN's residual image."),
-    "rms_map": (Path, "The local noise level."),
-    "weight_map": (Path, "The local weight, one over the noise squared."),
-    "mask": (Path, "What to leave out: a FITS image's non-zero pixels, or DS9 regions."),
-    "frequency_map": (Path, "The effective frequency at each pixel."),
+    "field_list": (Path, "In place of MAP: a table with the column map, and any of residual, psf and so on."),
+    "residual": (list[Path], f"CLEAN's residual image. {_EACH}"),
+    "rms_map": (list[Path], f"The local noise level. {_EACH}"),
+    "weight_map": (list[Path], f"The local weight, one over the noise squared. {_EACH}"),
+    "mask": (list[Path], "What to leave out: a FITS image's non-zero pixels, DS9 or CASA regions, or a MOC."),
+    "primary_beam": (list[Path], "The primary beam, of all the maps or of each, if they are not corrected for it."),
+    "frequency_map": (list[Path], f"The effective frequency at each pixel. {_EACH}"),
 }
 MATCH: Options = {
-    "psf": (Path, "The dirty beam."),
-    "noise_map": (Path, "A source-free image: Stokes V, or half the difference of two halves of the data."),
+    "psf": (list[Path], "The dirty beam, of all the maps or of each."),
+    "noise_map": (list[Path], f"A source-free image: Stokes V, or half the difference of two halves. {_EACH}"),
     "flux_range": (tuple[str, str], "The span of the ten bins, such as 1uJy 100uJy. [default: scaled to the noise]"),
     "prior_table": (Path, "A table of counts to centre the prior on. [default: T-RECS-like]"),
     "widen": (float, "A factor on the prior's width."),
@@ -75,7 +79,7 @@ FIT: Options = {
     "noise": (str, "The noise level, such as 16uJy, if it is known."),
 }
 
-Map = Annotated[Path, typer.Argument(metavar="MAP", help="A restored FITS image.")]
+Maps = Annotated[list[Path] | None, typer.Argument(metavar="MAP...", help="Restored FITS images of one survey.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A data set (.h5), a recipe (.toml) or a preset.")]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="name, name@alias, name/3, or a model folder.")]
 Out = Annotated[Path, typer.Option(help="The folder for the results.")]
@@ -122,17 +126,22 @@ def demo(out: Out, **options: Any) -> None:
     _show(_call(radiocnn.demo, out, **options), out)
 
 
-@command(HEADER)
+@command(HEADER, {"mask": FIELD["mask"]}, OVERWRITE)
 def inspect(
-    map: Map, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False, **options: Any
+    map: Annotated[Path, typer.Argument(metavar="MAP", help="A restored FITS image.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    out: Annotated[Path | None, typer.Option(help="A folder for a page that shows the map's statistics.")] = None,
+    **options: Any,
 ) -> None:
     """Show what is read from a map."""
-    found = radiocnn.inspect(map, **options)
+    found = radiocnn.inspect(map, out=out, **options)
     rows = (
         f"{key:15} {'not stated' if value is None else f'{value:.6g}' if isinstance(value, float) else value}"
         for key, value in found.items()
     )
     print(json.dumps(found) if as_json else "\n".join(rows))
+    if out is not None and not as_json:
+        print("Report:", out / "report.html")
 
 
 @command(
@@ -148,9 +157,9 @@ def inspect(
     RESULT,
     CLUSTER,
 )
-def measure(map: Map, out: Out, **options: Any) -> None:
+def measure(out: Out, maps: Maps = None, **options: Any) -> None:
     """Count the sources of a map: simulate its survey, train, calibrate, register, infer and report."""
-    _show(_call(radiocnn.measure, map, out=out, **options), out)
+    _show(_call(radiocnn.measure, maps or [], out=out, **options), out)
 
 
 @command(
@@ -215,8 +224,7 @@ def calibrate(model: ModelName, out: MaybeOut = None, **options: Any) -> None:
 
 
 @command(
-    {key: (list[Path], f"{text} Repeat it for several maps.") for key, (_, text) in FIELD.items()},
-    {"field_list": (Path, "A table with the columns map, residual, rms_map and so on.")},
+    FIELD,
     HEADER,
     RESULT,
     CLUSTER,
@@ -224,25 +232,22 @@ def calibrate(model: ModelName, out: MaybeOut = None, **options: Any) -> None:
 def infer(
     model: Annotated[str, typer.Option(help="name, name@alias, name/3, or a model folder.")],
     out: Out,
-    maps: Annotated[list[Path] | None, typer.Argument(metavar="MAP...", help="Restored FITS images.")] = None,
+    maps: Maps = None,
     **options: Any,
 ) -> None:
     """Count the sources of one map or many with a trained model."""
-    counts = _call(radiocnn.infer, maps or [], model, out=out, **options)
-    for reason in counts.meta.get("refused", {}).values():
-        print("Left out:", reason, file=sys.stderr)
-    _show(counts, out)
+    _show(_call(radiocnn.infer, maps or [], model, out=out, **options), out)
 
 
 @command(FIELD, MATCH, HEADER, FIT, RESULT)
-def pofd(map: Map, out: Out, **options: Any) -> None:
+def pofd(out: Out, maps: Maps = None, **options: Any) -> None:
     """Count the sources of a map by Bayesian P(D)."""
-    _show(_call(radiocnn.pofd, map, out=out, **options), out)
+    _show(_call(radiocnn.pofd, maps or [], out=out, **options), out)
 
 
 @command(
     {
-        "footprint": (Path, "The area that the catalogue covers: a FITS image's non-zero pixels, or DS9 regions."),
+        "footprint": (Path, "The area that the catalogue covers, in any form that --mask takes."),
         "where": (str, "A selection of rows, such as '0.5 < z < 1 and K < 24'."),
         "columns": (tuple[str, str], "The names of the RA and Dec columns."),
         "position_error": (str, "The scatter of the positions along each axis. [default: 0.3arcsec]"),
@@ -257,10 +262,12 @@ def pofd(map: Map, out: Out, **options: Any) -> None:
     RESULT,
 )
 def stack(
-    map: Map, catalogue: Annotated[Path, typer.Argument(help="A table of positions.")], out: Out, **options: Any
+    files: Annotated[list[Path], typer.Argument(metavar="MAP... CATALOGUE", help="Images, then a table of positions.")],
+    out: Out,
+    **options: Any,
 ) -> None:
     """Count a catalogue's population by Bayesian stacking."""
-    _show(_call(radiocnn.stack, map, catalogue, out=out, **options), out)
+    _show(_call(radiocnn.stack, files[:-1], files[-1], out=out, **options), out)
 
 
 @command(OVERWRITE)
@@ -328,6 +335,8 @@ def _parsed(settings: list[str] | None) -> dict[str, Any]:
 
 
 def _show(counts: Any, out: Path | None) -> None:
+    for reason in counts.meta.get("refused", {}).values():
+        print("Left out:", reason, file=sys.stderr)
     print(counts)
     if counts.meta["method"].startswith("network"):
         print("Model:", counts.meta["model"])
@@ -363,6 +372,7 @@ def _progress_bars() -> Iterator[None]:
 
 
 def main() -> None:
+    unwind_on_termination()
     # The libraries make a million lasting objects, and searching those for garbage would add seconds to every command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

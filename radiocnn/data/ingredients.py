@@ -8,7 +8,9 @@ from astropy.coordinates import SkyCoord
 
 from bayes.curve import CountCurve
 from bayes.prior import SMOOTH
-from radiocnn.data.schema import ArraySection, RecipeFile, SkySection, SurveySection
+from radiocnn.data.schema import ArraySection, MapSection, RecipeFile, SkySection, SurveySection
+from radiocnn.preparation.field import MapOptions, open_field
+from radiocnn.preparation.matching import Match, match_survey
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.interferometer import Observation
 from radiocnn.simulation.nuisances import Nuisances
@@ -28,17 +30,20 @@ _MIN_CLEAN_SIGMA = 2
 
 
 def build_simulator(recipe: RecipeFile, name: str) -> Simulator:
-    survey = _survey(recipe.survey, name)
+    section, levels = recipe.survey, tuple(sorted(recipe.survey.noise_levels))
+    if section.map is None:
+        survey = _survey(section, name)
+        usual = Nuisances.real_sky(survey.frequency_hz, survey.knows_psf, survey.knows_psf)
+    else:
+        match = _match(section.map, section.frequency_mhz)
+        survey, usual = replace(match.survey, clean=_clean(section) or match.survey.clean), match.nuisances
+        if section.map.primary_beam and "noise_levels" not in section.model_fields_set:
+            levels = match.level_range
     bins = FluxBins(*recipe.sky.bins_ujy) if recipe.sky.bins_ujy else FluxBins.for_noise(survey.noise_ujy)
-    nuisances = Nuisances()
-    if recipe.nuisances.preset == "real":
-        matched = recipe.survey.map
-        noise_known = survey.psf is not None if matched is None else matched.noise_map is not None
-        nuisances = Nuisances.real_sky(survey.frequency_hz, survey.psf is not None, noise_known)
+    nuisances = usual if recipe.nuisances.preset == "real" else Nuisances()
     nuisances = replace(nuisances, **recipe.nuisances.model_dump(exclude={"preset"}, exclude_none=True))
     nuisances = nuisances if survey.clean else nuisances.without("clean_depth")
     sky = _sky(recipe.sky, survey, bins, recipe.maps.pixels, name)
-    levels = tuple(sorted(recipe.survey.noise_levels))
     return Simulator(
         survey, sky, bins, nuisances, recipe.maps.pixels, recipe.seed, levels, recipe.survey.noise_contrast
     )
@@ -49,19 +54,20 @@ def _table_path(name: str) -> Path:
     return shipped if shipped.exists() else Path(name)
 
 
-def _survey(section: SurveySection, name: str) -> Survey:
-    clean = None
-    if section.clean is not None:
-        scales_px = tuple(sorted({0.0, *section.clean.scales_px}))
-        clean = Clean(section.clean.threshold_ujy, scales_px, section.clean.gain, section.clean.minor_fraction)
-    if section.map is not None:
-        from radiocnn.preparation.field import MapOptions, open_field
-        from radiocnn.preparation.matching import match_survey
+def _clean(section: SurveySection) -> Clean | None:
+    if (given := section.clean) is None:
+        return None
+    return Clean(given.threshold_ujy, tuple(sorted({0.0, *given.scales_px})), given.gain, given.minor_fraction)
 
-        frequency = section.frequency_mhz and f"{section.frequency_mhz} MHz"
-        options = MapOptions(frequency=frequency or None, **section.map.model_dump(exclude={"image"}))
-        survey = match_survey(open_field(section.map.image, options)).survey
-        return replace(survey, clean=clean or survey.clean)
+
+def _match(section: MapSection, frequency_mhz: float | None) -> Match:
+    frequency = f"{frequency_mhz} MHz" if frequency_mhz else None
+    options = MapOptions(frequency=frequency, **section.model_dump(exclude={"image"}))
+    return match_survey(open_field(section.image, options))
+
+
+def _survey(section: SurveySection, name: str) -> Survey:
+    clean = _clean(section)
     if section.frequency_mhz is None or section.pixel_arcsec is None or section.noise_ujy is None:
         raise Refusal(f"{name} needs survey.frequency_mhz, survey.pixel_arcsec and survey.noise_ujy.")
     if clean and clean.threshold_ujy < _MIN_CLEAN_SIGMA * section.noise_ujy:

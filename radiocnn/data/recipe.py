@@ -19,7 +19,7 @@ from radiocnn.simulation.simulator import SPLITS, Simulator, Truth
 from radiocnn.sky.counttable import PRESETS
 
 M = TypeVar("M", bound=BaseModel)
-_PATH_KEYS = ("antennas", "table", "sources", "image", "residual", "psf", "noise_map")
+_PATH_KEYS = ("antennas", "table", "sources", "image", "residual", "psf", "noise_map", "primary_beam")
 
 
 @dataclass(frozen=True, eq=False)

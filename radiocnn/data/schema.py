@@ -39,6 +39,7 @@ class MapSection(Section):
     residual: str | None = None
     psf: str | None = None
     noise_map: str | None = None
+    primary_beam: str | None = None
     unit: str | None = None
 
 

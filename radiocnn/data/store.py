@@ -22,7 +22,7 @@ from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.runtime.work import digest, home, resumable_map, work_folder
 from radiocnn.simulation.simulator import SPLITS, Truth
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BYTES_PER_TILE = TILE * TILE * 2 * 2
 
 

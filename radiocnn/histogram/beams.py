@@ -7,35 +7,38 @@ from functools import cached_property
 import numpy as np
 from scipy import fft, signal
 
-from bayes.response import Extended, Response
+from bayes.response import Kind, Response
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.simulation.imaging import Imager
-from radiocnn.simulation.nuisances import N_PSF_MODES, Nuisances
+from radiocnn.simulation.nuisances import KIND_NUISANCES, TABLE, Nuisances, Values
+from radiocnn.simulation.sizes import N_KINDS
 from radiocnn.simulation.skies import CLUSTERING_SLOPE
 from radiocnn.simulation.spectra import cut_stamp, wave_vectors
 from radiocnn.simulation.survey import Survey
-from radiocnn.sky.beam import FWHM_PER_SIGMA, gaussian_transform
+from radiocnn.sky.beam import FWHM_PER_SIGMA
 from radiocnn.sky.bins import FluxBins
 
 _CELLS_PER_BEAM = 12
 _NEAREST_CELLS = 0.3  # the distance at which the correlation function has its mean over the central cell
-Values = dict[str, np.ndarray]
+_SHAPING = [name for name, row in TABLE.items() if row.shapes_sources]
+_OPTICS = [name for name in _SHAPING if name not in KIND_NUISANCES]
 
 
 def typical_values(nuisances: Nuisances) -> Values:
-    """Nominal values, with sources of the prior's rms size, and its mean share of extended ones."""
-    return Nuisances().values(np.empty(0)) | {
-        "source_size_arcsec": np.array([nuisances.source_size_arcsec / math.sqrt(3)]),
-        "extended_fraction": np.array([nuisances.extended_fraction / 2]),
-    }
+    """Each nuisance that shapes a source at the mean of its effect, and the others at zero."""
+    typical = {name: np.full(TABLE[name].n_modes, getattr(nuisances, name) * TABLE[name].typical) for name in _SHAPING}
+    return Nuisances().values(np.empty(0)) | typical
 
 
 def one_sigma_values(nuisances: Nuisances) -> list[Values]:
-    """The typical values with each nuisance of the beam moved by one standard deviation in turn."""
-    moves = [("psf_shape", nuisances.psf_shape * row) for row in np.eye(N_PSF_MODES)]
-    moves += [("beam_width", np.array([nuisances.beam_width])), ("clean_depth", np.array([nuisances.clean_depth]))]
-    moves += [("source_size_arcsec", np.array([0.8 * nuisances.source_size_arcsec]))]
-    return [typical_values(nuisances) | {name: value} for name, value in moves if value.any()]
+    """The typical values, with each of those that shape a source moved by one standard deviation of its effect."""
+    typical = typical_values(nuisances)
+    return [
+        typical | {name: np.where(mode, width * TABLE[name].raised, typical[name])}
+        for name in _SHAPING
+        if (width := getattr(nuisances, name))
+        for mode in np.eye(TABLE[name].n_modes, dtype=bool)
+    ]
 
 
 def far_power(survey: Survey, nuisances: Nuisances) -> np.ndarray:
@@ -62,18 +65,23 @@ class Beams:
         self._side = fft.next_fast_len(len(survey.dirty_beam) + 1, real=True) // 2 * 2 + 2
         self._imager = Imager(survey, (self._side, self._side))
         self._zoom = math.ceil(_CELLS_PER_BEAM * survey.pixel_arcsec / survey.beam.bmin_arcsec)
+        self._flux_ujy = bins.s_hi_ujy * 10 ** np.arange(-7.025, 4, 0.05)
+        self._responses: dict[tuple[tuple[float, ...], int], Response] = {}
 
     def dirty_transform(self, values: Values) -> np.ndarray:
         return self._imager.response(self._imager.true_psf(values), values)
 
     def response(self, values: Values) -> Response:
-        points = self._response(values, 1.0)
-        if not (fraction := float(values["extended_fraction"][0])):
-            return points
-        extended = self._response(values, gaussian_transform(self._imager.q2))
-        return replace(points, extended=Extended(extended, fraction, self._bins.s_hi_ujy))
+        shares = self.nuisances.kinds(values, self.survey, self._bins.s_hi_ujy, self._flux_ujy)
+        kinds = [kind for kind in range(N_KINDS) if not kind or shares[:, kind].any()]
+        optics = tuple(value for name in _OPTICS for value in values[name].tolist())
+        for kind in kinds:
+            if (optics, kind) not in self._responses:
+                self._responses[optics, kind] = self._response(values, self._imager.kind_transform(kind))
+        others = tuple(Kind(self._responses[optics, kind], self._flux_ujy, shares[:, kind]) for kind in kinds[1:])
+        return replace(self._responses[optics, 0], others=others)
 
-    def _response(self, values: Values, source_k: np.ndarray | float) -> Response:
+    def _response(self, values: Values, source_k: np.ndarray) -> Response:
         survey = self.survey
         dirty = self._zoomed(self.dirty_transform(values) * source_k)
         clean = self._zoomed(self._imager.response(self._imager.beam_k, values) * source_k)
@@ -85,6 +93,7 @@ class Beams:
         )
         cell_deg2 = survey.pixel_deg2 / self._zoom**2
         limit_ujy = survey.clean.threshold_ujy * math.exp(values["clean_depth"][0]) if survey.clean else math.inf
+        limit_ujy /= dirty.max()  # CLEAN stops at a peak, which holds more flux in a wider source
         far_deg2 = far_fraction(survey, self.nuisances) * cell_deg2 * float((dirty**2).sum())
         return Response(cell_deg2 * n_cells, dirty_means, clean_means, LEFT_BY_CLEAN * limit_ujy, far_deg2, following)
 

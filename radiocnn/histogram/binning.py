@@ -8,7 +8,8 @@ from radiocnn.preparation.prepare import Prepared
 
 _STEPS_PER_RMS = 100
 _LOWEST_RMS = -30
-_N_FINE = 12_000
+_N_EVEN, _N_GROWING, _GROWTH = 12_000, 1000, 0.01  # past 90 rms, each fine bin starts 1% farther from the first
+_N_FINE = _N_EVEN + _N_GROWING
 _WIDTH = 0.13  # of a bin, in asinh(value / rms)
 
 
@@ -17,7 +18,8 @@ class FineHistograms:
 
     def __init__(self, zone_edges: np.ndarray, zero_ujy: float, rms_ujy: float) -> None:
         self.zone_edges = zone_edges
-        self.edges_ujy = zero_ujy + rms_ujy * (_LOWEST_RMS + np.arange(_N_FINE) / _STEPS_PER_RMS)
+        steps = np.r_[:_N_EVEN, _N_EVEN * np.exp(_GROWTH * np.arange(_N_GROWING))]
+        self.edges_ujy = zero_ujy + rms_ujy * (_LOWEST_RMS + steps / _STEPS_PER_RMS)
         self.counts = np.zeros((len(zone_edges) + 1, _N_FINE), np.int64)
         self._level_sums = np.zeros((len(self.counts), 2))
 
@@ -55,7 +57,10 @@ def _accumulate(
                 zone = 0
                 while zone < len(zone_edges) and level[y, x] > zone_edges[zone]:
                     zone += 1
-                counts[zone, int(min(max((values[y, x] - start) / step, 0), _N_FINE - 1))] += 1
+                place = max((values[y, x] - start) / step, 0.0)
+                if place > _N_EVEN:
+                    place = min(_N_EVEN + np.log(place / _N_EVEN) / _GROWTH, _N_FINE - 1)
+                counts[zone, int(place)] += 1
                 level_sums[zone, 0] += level[y, x]
                 level_sums[zone, 1] += np.float64(level[y, x]) ** 2
 

@@ -21,12 +21,17 @@ _LARGE_SCALE_FLOOR, _LARGE_SCALE_FLOOR_UNKNOWN_PSF = 0.02, 0.04
 
 
 def clustered_power(
-    observed: np.ndarray, n_pixels: float, twin: np.ndarray, extended: np.ndarray, survey: Survey, nuisances: Nuisances
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values and slopes of a ``ClusteredPower``, from coarse spectra.
+    observed: np.ndarray,
+    n_pixels: float,
+    twin: np.ndarray,
+    resized: list[np.ndarray],
+    survey: Survey,
+    nuisances: Nuisances,
+) -> tuple[float, float]:
+    """The value and slope of a ``ClusteredPower``, from coarse spectra.
 
-    The ``observed`` one rests on ``n_pixels``. ``extended`` is what the ``twin``'s would gain if every bright source
-    were extended, which looks much like clustering.
+    The ``observed`` one rests on ``n_pixels``. ``resized`` is what the ``twin``'s would gain for one sigma of each
+    nuisance of the sources' sizes, which look much like clustering.
     """
     q = survey.cycles_per_beam
     kx, ky = wave_vectors((CELLS, CELLS), half=False)
@@ -45,6 +50,7 @@ def clustered_power(
     sidelobes = sources * far / (response + far + 1e-12)
     unknowns = [  # one standard deviation of each
         sources,
+        *resized,
         2 * math.hypot(nuisances.noise, 0.05) * noise,
         0.6 * nuisances.broad_noise * broad_scales(q) * noise,
         0.6 * nuisances.far_sidelobes * sidelobes,
@@ -60,7 +66,7 @@ def clustered_power(
         totals = (np.bincount(band, s.ravel(), len(_BAND_EDGES) + 1)[1:-1][n_cells > 0] for s in (spectrum, twin))
         return next(totals) / next(totals)
 
-    floor = _LARGE_SCALE_FLOOR if survey.psf else _LARGE_SCALE_FLOOR_UNKNOWN_PSF
+    floor = _LARGE_SCALE_FLOOR if survey.knows_psf else _LARGE_SCALE_FLOOR_UNKNOWN_PSF
     scatter = (
         2 * CELLS**2 / n_cells[n_cells > 0] / n_pixels
         + _BAND_FLOOR**2
@@ -68,8 +74,8 @@ def clustered_power(
     )
     covariance = np.diag(scatter) + sum(np.outer(relative(unknown), relative(unknown)) for unknown in unknowns)
     whitening = np.linalg.inv(np.linalg.cholesky(covariance))
-    span, slopes = np.linalg.qr(whitening @ np.column_stack([relative(signal), relative(extended)]))
-    return whitening @ (relative(observed) - 1) @ span, slopes
+    slope = float(np.linalg.norm(template := whitening @ relative(signal)))
+    return float(whitening @ (relative(observed) - 1) @ template) / slope, slope
 
 
 def _smoothed(twin: np.ndarray, noise: np.ndarray, response: np.ndarray, q: np.ndarray) -> np.ndarray:

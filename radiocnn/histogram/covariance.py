@@ -8,8 +8,10 @@ import numpy as np
 
 from bayes.curve import CountCurve
 from bayes.histogram import Histogram, multinomial_covariance
+from radiocnn.histogram.beams import typical_values
 from radiocnn.simulation.imaging import Images
-from radiocnn.simulation.simulator import Simulator
+from radiocnn.simulation.nuisances import Nuisances, Values
+from radiocnn.simulation.simulator import GAUSSIAN_BELOW, Simulator
 from radiocnn.simulation.skies import Family
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
@@ -17,7 +19,6 @@ from radiocnn.sky.bins import FluxBins
 _BLOCK_BEAMS = 12
 _BLOCKS_A_SIDE = 24
 _BARELY = 1e-9  # switches a nuisance on, at its nominal value
-_GAUSSIAN_BELOW = 0.15  # sources under this fraction of the noise are simulated as noise
 _CORRELATION_BEAMS = 0.4  # the mean distance along an axis between pixels whose bins go together
 
 
@@ -30,23 +31,28 @@ class Twin:
 
     survey: Survey
     counts: CountCurve
-    far_sidelobes: bool
+    nuisances: Nuisances
+    bins: FluxBins
+    level: float = 1.0  # they are divided by this, as a zone is by its noise level
 
     @cached_property
-    def points(self) -> Images:
-        return self.with_extended(_BARELY, 0.0)
+    def typical(self) -> Images:
+        return self.moved({})
 
-    def with_extended(self, fraction: float, above_ujy: float) -> Images:
-        """The same sources and noise, with a fraction of the bright sources extended."""
-        survey, faintest = self.survey, _GAUSSIAN_BELOW * self.survey.noise_ujy
+    def moved(self, values: Values) -> Images:
+        """The same sources and noise, with some of the nuisances at other values."""
+        survey, nuisances, level = self.survey, self.nuisances, self.level
+        faintest = GAUSSIAN_BELOW * survey.noise_ujy
+        sizes = replace(nuisances.sizes, pivot_ujy=nuisances.sizes.pivot_ujy / level)
         simulator = Simulator(
             replace(survey, true_zero_level=False),
-            Family(self.counts),
-            FluxBins(faintest, max(above_ujy, 10 * faintest)),
+            Family(CountCurve(self.counts.ln_s - math.log(level), self.counts.ln_n)),
+            FluxBins(faintest, float(np.clip(self.bins.s_hi_ujy / level, 10 * faintest, 5e3 * faintest))),
+            Nuisances(size_scale=nuisances.size_scale, sizes=sizes),
             pixels=2 * math.ceil(_BLOCK_BEAMS * survey.fwhm_px / 2) * _BLOCKS_A_SIDE,
         )
-        fixed = {"far_sidelobes": _BARELY * self.far_sidelobes, "extended_fraction": fraction}
-        return simulator.simulate("train", 0, fixed=fixed).images
+        fixed = typical_values(nuisances) | {"far_sidelobes": np.array([_BARELY * bool(nuisances.far_sidelobes)])}
+        return simulator.simulate("train", 0, fixed=fixed | values).images
 
 
 def simulated_covariance(histogram: Histogram, median_ujy: float, survey: Survey, image: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from bayes.models import PowerLaw
 from bayes.nested import Posterior, sample
 from bayes.prior import draw_curves
 from bayes.stacking import Stack
-from bayes.total import PofD
+from bayes.total import TAILS_ONSET_Z, PofD
+from radiocnn.histogram.diagnosis import diagnosis
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.runtime.progress import advance
 from radiocnn.runtime.refusal import Refusal
@@ -34,12 +35,18 @@ def fit_best(problem: Problem, extra_starts: Sequence[np.ndarray] = ()) -> BestF
             starts[1:7, i] = np.linspace(-3.3, -2.2, 6)
         if name.endswith("emptiness"):
             starts[7:9, i] = -2.1, -2.6
+        if name.endswith("noise_tails"):
+            starts[9:13, i] = TAILS_ONSET_Z + np.array([0.2, 0.4, 0.7, 1.0])
     return best_fit(problem.residuals, finite_differences(problem.residuals), np.vstack([starts, *extra_starts]))
 
 
-def require_described(best: BestFit, what: str, mend: str) -> None:
+def require_described(problem: Problem, best: BestFit, what: str, mend: str | None = None) -> None:
+    """Without a ``mend``, the refusal names what the histogram shows."""
     if best.p_value < REFUSAL_P:
-        raise Refusal(f"The model does not describe {what} (misfit {best.misfit:.0f} for {best.n_data} bins); {mend}.")
+        if mend is None:
+            seen = diagnosis(problem.histograms, [p[0] for p in problem.probabilities(best.z[None])])
+            mend = f"{seen} (radiocnn inspect MAP --out DIR shows more)"
+        raise Refusal(f"The model does not describe {what} (misfit {best.misfit:.0f} for {best.n_data} bins): {mend}.")
 
 
 def without_covariance(problem: Problem) -> Any:

@@ -22,10 +22,9 @@ from radiocnn.histogram.settings import FitSettings, require_choice
 from radiocnn.histogram.setup import Pixels, Setup
 from radiocnn.histogram.stacked_image import StackedImage, fit_stacked_image
 from radiocnn.histogram.total import TotalFit, fit_total
-from radiocnn.preparation.field import Field
+from radiocnn.preparation.fields import Fields
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
-from radiocnn.simulation.nuisances import SOURCE_ARCSEC
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.counts import Counts
@@ -55,7 +54,7 @@ class StackSettings:
 
 
 def count_population(
-    field: Field,
+    fields: Fields,
     catalogue: Catalogue,
     has_footprint: bool,
     bins: FluxBins | None,
@@ -63,9 +62,7 @@ def count_population(
     stacking: StackSettings,
     rng: np.random.Generator,
 ) -> Counts:
-    setup = Setup.of(field, bins, settings)
-    if settings.nuisances is None:  # smearing shows in the stacked image, and is measured there as scatter
-        setup = replace(setup, nuisances=replace(setup.nuisances, source_size_arcsec=SOURCE_ARCSEC))
+    setup = Setup.of(fields, bins, settings)
     survey = setup.preparer.survey
     positions = Positions(catalogue, setup, rng)
     pixels = Pixels.gather(setup, positions.add)
@@ -101,7 +98,7 @@ def count_population(
     problem = replace(problem, model=model)
     best = fit_best(problem, [first] if settings.model == "free" else [])
     mend = "check the catalogue's astrometry and footprint, or loosen the prior with --widen"
-    require_described(best, f"the pixels of {field.name} at the positions in {catalogue.name}", mend)
+    require_described(problem, best, f"the pixels of {fields.name} at the positions in {catalogue.name}", mend)
 
     if stacking.joint:
         problem = replace(problem, total_z=None)
@@ -111,11 +108,13 @@ def count_population(
         "method": f"stack ({stacking.method}{', joint' * stacking.joint})",
         "area_deg2": builder.area_deg2,
     }
-    meta["inputs"] = field.inputs | {"catalogue": catalogue.name}
+    meta["inputs"] = fields.meta["inputs"] | {"catalogue": catalogue.name}
     meta |= _findings(setup, positions, problem, posterior, image, confusion)
     meta["confusion_noise_ujy"] = confusion_noise(setup.match.rms_ujy, survey.noise_ujy)
+    shown = pixels.diagnostics(setup, n_positions=positions.per_field)
+    shown.pop("detected", None)  # they are not the catalogue's
     return counts_of(problem, posterior, best, setup.bins, settings, meta).showing(
-        area=pixels.overview.diagnostics(setup.preparer.thresholds.bright_ujy)["area"],
+        **shown,
         stack={
             "image_ujy": image.image_ujy,
             "pixel_arcsec": survey.pixel_arcsec,
@@ -153,10 +152,10 @@ class _Builder:
             )
             self._zones.append((rough, Surroundings(total.problem, i, histogram.edges_ujy, method), fine.levels[zone]))
             self.n_sources += len(values)
-            self.area_deg2 += float(fine.counts[zone].sum()) * setup.preparer.survey.pixel_deg2
+            self.area_deg2 += float(fine.counts[zone].sum() / fine.counts.sum()) * pixels.area_deg2
         if not self._zones:
             raise Refusal(
-                f"No noise zone of {setup.field.name} holds {MIN_SOURCES} positions of {positions.name}; give more."
+                f"No noise zone of {setup.fields.name} holds {MIN_SOURCES} positions of {positions.name}; give more."
             )
         self._model = FitSettings().population_model(
             setup.centre(FitSettings()), setup.bins, self.n_sources, self.area_deg2
@@ -167,7 +166,8 @@ class _Builder:
         total, preparer = self._total, self._setup.preparer
         points = qmc.Sobol(4, rng=0).random(_N_OFFSETS)
         x, y = (offset + points[:, :2] - 0.5 + scatter * ndtri(points[:, 2:])).T
-        beam = total.beams.at(typical_values(self._setup.nuisances), x, y)
+        # The sizes and smearing of these sources show in the stacked image, and are measured there as scatter.
+        beam = total.beams.at(typical_values(self._setup.nuisances.without("source_size_arcsec")), x, y)
         limit = np.array([0, LEFT_BY_CLEAN * preparer.thresholds.peel_ujy, np.inf])
         curve = total.problem.curves(total.best.z[None])[0]
         beam_deg2 = preparer.survey.dirty_beam.sum() * preparer.survey.pixel_deg2
@@ -205,8 +205,8 @@ def _confusion(problem: Stack, z: np.ndarray) -> Confusion:
 def _findings(
     setup: Setup, positions: Positions, problem: Stack, posterior: Posterior, image: StackedImage, confusion: Confusion
 ) -> dict[str, Any]:
-    wcs, step = setup.field.image.wcs, setup.match.step
-    to_arcsec = wcs.pixel_scale_matrix[[wcs.wcs.lng, wcs.wcs.lat]] * 3600 * step
+    part = next(iter(setup.match.parts.values()))
+    to_arcsec = np.diag([-1, 1]) @ part.field.image.pixel_shape * part.step
     curves = problem.curves(posterior.z[:1000])
     mean_ujy = curves.integrate(np.array([0, setup.bins.s_hi_ujy]), 1)[:, 0] / curves.total()
     null = positions.null_ujy

@@ -13,6 +13,7 @@ from bayes.prior import CountModel, CountPrior, Spread
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.priors import central_counts, count_prior
+from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counttable import read_count_table
 from radiocnn.sky.units import Amount
@@ -65,15 +66,15 @@ class FitSettings:
     def model_name(self) -> str:
         return self.model if isinstance(self.model, str) else type(self.model).__name__
 
-    def centre(self, frequency_hz: float, bins: FluxBins, bright_ujy: float) -> CountCurve:
+    def centre(self, survey: Survey, bins: FluxBins, bright_ujy: float) -> CountCurve:
         """The prior's central counts, up to the flux above which sources are masked."""
-        table = read_count_table(self.prior_table, frequency_hz) if self.prior_table else None
-        return central_counts(frequency_hz, bins, table=table).between(0, bright_ujy)
+        table = read_count_table(self.prior_table, survey.frequency_hz) if self.prior_table else None
+        return central_counts(survey.frequency_hz, bins, table=table, noise_ujy=survey.noise_ujy).between(0, bright_ujy)
 
-    def total_model(self, centre: CountCurve, bins: FluxBins) -> CountModel:
+    def total_model(self, centre: CountCurve, bins: FluxBins, noise_ujy: float) -> CountModel:
         if self.model != "free":
             return self._parametric(centre, bins, (-3, 2))
-        return replace(count_prior(centre, bins, self.widen), cut_above_ujy=bins.s_hi_ujy / 2)
+        return replace(count_prior(centre, bins, self.widen, noise_ujy=noise_ujy), cut_above_ujy=2 * noise_ujy)
 
     def population_model(self, centre: CountCurve, bins: FluxBins, n_sources: int, area_deg2: float) -> CountModel:
         if self.model != "free":

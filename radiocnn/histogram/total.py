@@ -7,21 +7,20 @@ import numpy as np
 
 from bayes.least_squares import BestFit
 from bayes.total import ClusteredPower, PofD
-from radiocnn.calibration.widening import stretched
-from radiocnn.histogram.beams import Beams, clustering_in_beam
+from radiocnn.histogram.beams import Beams, clustering_in_beam, one_sigma_values, typical_values
 from radiocnn.histogram.clustering import clustered_power
 from radiocnn.histogram.covariance import Twin
 from radiocnn.histogram.fitting import counts_of, fit_best, require_described, run_sampler, without_covariance
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup, peeled_spectrum
 from radiocnn.histogram.zones import finished_zone, rough_zone
-from radiocnn.preparation.field import Field
+from radiocnn.preparation.fields import Fields
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
 
-_MODEL_ERROR = 1.25  # the rms error over the posterior's width, on skies with every nuisance and on WSClean's fields
-_TRIED_EXTENDED = 0.3  # enough sources for their effect on the spectrum to stand out of its scatter
+MAX_TAILS = 0.25  # the fractional rms of the noise level; the automatic mask takes patches that are noisier still
+_SIZES = ("size_scale", "extended_fraction")  # the others move the spectrum far less
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +30,14 @@ class TotalFit:
     beams: Beams
 
 
-def count_total(field: Field, bins: FluxBins | None, settings: FitSettings, rng: np.random.Generator) -> Counts:
-    setup = Setup.of(field, bins, settings)
+def count_total(fields: Fields, bins: FluxBins | None, settings: FitSettings, rng: np.random.Generator) -> Counts:
+    setup = Setup.of(fields, bins, settings)
     pixels = Pixels.gather(setup)
     fit = fit_total(setup, pixels, settings)
     sampled = without_covariance(fit.problem) if settings.likelihood == "poisson" else fit.problem
     posterior = run_sampler(sampled, settings, rng, "Sampling P(D)")
     counts = counts_of(fit.problem, posterior, fit.best, setup.bins, settings, {"method": "pofd", **pixels.meta(setup)})
-    if settings.likelihood == "covariance" and settings.nuisances is None:
-        counts = replace(counts, draws=stretched(counts.draws, _MODEL_ERROR))
-    return counts.showing(**pixels.overview.diagnostics(setup.preparer.thresholds.bright_ujy))
+    return counts.showing(**pixels.diagnostics(setup))
 
 
 def fit_total(setup: Setup, pixels: Pixels, settings: FitSettings) -> TotalFit:
@@ -51,19 +48,20 @@ def fit_total(setup: Setup, pixels: Pixels, settings: FitSettings) -> TotalFit:
     survey, nuisances = setup.preparer.survey, setup.nuisances
     beams = Beams(survey, nuisances, setup.bins)
     centre = setup.centre(settings)
+    max_tails = nuisances.noise_tails or MAX_TAILS * bool(nuisances.noise_variation)
     zones = tuple(rough_zone(setup, pixels, beams, i) for i in pixels.zones)
-    problem = PofD(FitSettings().total_model(centre, setup.bins), zones)
+    problem = PofD(FitSettings().total_model(centre, setup.bins, survey.noise_ujy), zones, max_tails=max_tails)
     first = fit_best(problem).z[None]
     finished, twins = zip(
         *(finished_zone(setup, pixels, beams, problem, first, i) for i in range(len(zones))), strict=True
     )
-    problem = PofD(settings.total_model(centre, setup.bins), finished, max_extended=nuisances.extended_fraction)
+    problem = PofD(settings.total_model(centre, setup.bins, survey.noise_ujy), finished, max_tails=max_tails)
     if nuisances.clustering:
         problem = _with_clustering(problem, setup, pixels, twins[len(twins) // 2])
-    first = np.pad(first, [(0, 0), (0, bool(problem.max_clustering) + bool(problem.max_extended))])
+    first = np.pad(first, [(0, 0), (0, int(problem.max_clustering > 0))])
     best = fit_best(problem, [first] if settings.model == "free" else [])
-    mend = "mask its artefacts with --mask" if settings.model == "free" else "try --model free"
-    require_described(best, f"the pixel histogram of {setup.field.name}", f"{mend}, or loosen the prior with --widen")
+    mend = None if settings.model == "free" else "try --model free, or loosen the prior with --widen"
+    require_described(problem, best, f"the pixel histogram of {setup.fields.name}", mend)
     return TotalFit(problem, best, beams)
 
 
@@ -72,14 +70,14 @@ def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Twin) ->
     problem = replace(problem, max_clustering=clustering_in_beam(survey, setup.nuisances.clustering))
     if not pixels.n_spectrum_pixels:
         return problem
-    points, mixed = (
+    typical = typical_values(setup.nuisances)
+    moves = [one for one in one_sigma_values(setup.nuisances) if any(one[name] != typical[name] for name in _SIZES)]
+    plain, *moved = (
         peeled_spectrum(preparer.simulated(images.restored, images.residual, 1.0), survey.fwhm_px)[0]
-        for images in (twin.points, twin.with_extended(_TRIED_EXTENDED, setup.bins.s_hi_ujy))
+        for images in (twin.typical, *(twin.moved({name: one[name] for name in _SIZES}) for one in moves))
     )
-    extended = (mixed - points) / _TRIED_EXTENDED
-    measured = clustered_power(
-        pixels.spectrum, pixels.n_spectrum_pixels, points, extended, twin.survey, setup.nuisances
-    )
+    resized = [spectrum - plain for spectrum in moved]
+    measured = clustered_power(pixels.spectrum, pixels.n_spectrum_pixels, plain, resized, twin.survey, setup.nuisances)
     fine = pixels.fine
     gain = math.sqrt(np.average(fine.levels[pixels.zones] ** -2, weights=fine.counts[pixels.zones].sum(axis=1)))
     beam_deg2 = gain * survey.beam.area_arcsec2 / 3600**2  # the spectrum is of the map over its noise level

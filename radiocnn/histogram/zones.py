@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes.curve import CountCurve
 from bayes.deflection import MAX_FREQUENCIES
 from bayes.histogram import multinomial_covariance
 from bayes.response import Response
@@ -18,7 +17,6 @@ from radiocnn.runtime.refusal import Refusal
 
 _FEWEST_BEAMS, _SMALLEST_FRACTION = 4, 4e-4  # in a bin; rarer bins would be empty in the covariance's simulation
 _NUMERICAL_FLOOR = 3e-4  # fractional error allowed in each bin's probability
-_MOST_BEAMS = 4e5  # on larger maps errors are taken not to shrink, since the model's own are as large
 _MAX_NOISE_SD = 0.35
 _ZONE_NOISE_SD = 0.04  # the error of a zone's level
 
@@ -58,7 +56,7 @@ def rough_zone(setup: Setup, pixels: Pixels, beams: Beams, i: int) -> Zone:
         width,
     )
     if np.ptp(histogram.edges_ujy) > MAX_FREQUENCIES / 2 * zone.lowest_noise_ujy:
-        raise Refusal(f"{setup.field.name} has too little noise for this flux range; lower the top of --flux-range.")
+        raise Refusal(f"{setup.fields.name} has too little noise for this flux range; lower the top of --flux-range.")
     return zone
 
 
@@ -67,17 +65,15 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     survey, nuisances, fine, zone = setup.preparer.survey, setup.nuisances, pixels.fine, first.zones[i]
     level, spread, counts = (values[pixels.zones[i]] for values in (fine.levels, fine.spreads, fine.counts))
     curve, noise_ujy = first.curves(z)[0], float(first.nuisances(z, i)[0][0])
-    seen = CountCurve(curve.ln_s - math.log(level), curve.ln_n)
-    twin = Twin(replace(survey, noise_ujy=noise_ujy), seen, bool(nuisances.far_sidelobes))
+    twin = Twin(replace(survey, noise_ujy=noise_ujy), curve, nuisances, setup.bins, level)
     median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
-    covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.points.restored)
-    covariance *= max(pixels.overview.area_deg2 * 3600**2 / survey.beam.area_arcsec2 / _MOST_BEAMS, 1)
+    covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.typical.restored)
     errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
     covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
     correction = _uneven(first, z, i, spread / level, 0.0)
     correction += _uneven(first, z, i, 0.0, nuisances.noise_variation / math.sqrt(3))
     histogram = replace(zone.histogram, covariance=covariance)
-    return replace(zone, histogram=histogram, correction=correction, per_extended=_per_extended(first, z, i)), twin
+    return replace(zone, histogram=histogram, correction=correction), twin
 
 
 def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level: float) -> np.ndarray:
@@ -87,13 +83,6 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
     """
     moved = [_moved(problem, z, i, beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
     return np.vstack([*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation)])
-
-
-def _per_extended(problem: PofD, z: np.ndarray, i: int) -> np.ndarray | float:
-    response = problem.zones[i].response
-    if response.extended is None:
-        return 0.0
-    return _moved(problem, z, i, replace(response, extended=None)) / -response.extended.fraction
 
 
 def _uneven(problem: PofD, z: np.ndarray, i: int, sources: float, noise: float) -> np.ndarray:
@@ -108,8 +97,8 @@ def _uneven(problem: PofD, z: np.ndarray, i: int, sources: float, noise: float) 
 
 def _moved(problem: PofD, z: np.ndarray, i: int, response: Response | None, noise_factor: float = 1.0) -> np.ndarray:
     """The change in zone ``i``'s probabilities under another response or noise."""
-    moments, (noise, zero, clustering) = problem.grid.moments(problem.curves(z)), problem.nuisances(z, i)
+    moments, (noise, *others) = problem.grid.moments(problem.curves(z)), problem.nuisances(z, i)
     nominal = problem.deflections[i]
     other = replace(nominal, response=response) if response else nominal
-    moved = other.probabilities(moments, noise * noise_factor, zero, clustering)
-    return (moved - nominal.probabilities(moments, noise, zero, clustering))[0]
+    moved = other.probabilities(moments, noise * noise_factor, *others)
+    return (moved - nominal.probabilities(moments, noise, *others))[0]

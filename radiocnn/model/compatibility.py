@@ -9,12 +9,13 @@ from radiocnn.data.tiles import TILE
 from radiocnn.model.model import Model
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
-from radiocnn.preparation.field import Field
-from radiocnn.preparation.levels import Levels, measure_levels
+from radiocnn.preparation.field import Field, require_undistorted
+from radiocnn.preparation.levels import Levels
+from radiocnn.preparation.matching import FREQUENCY_TOLERANCE
 from radiocnn.runtime.refusal import Refusal
 
 OWN_MODEL = "train a model for it with radiocnn measure"
-_PIXEL_TOLERANCE, _BEAM_TOLERANCE, _FREQUENCY_TOLERANCE = 0.03, 0.02, 0.15
+_PIXEL_TOLERANCE, _BEAM_TOLERANCE = 0.03, 0.02
 _LEVEL_SLACK, _NOISE_TOLERANCE = 1.15, 1.5
 _SAMPLE_SIDE = 6 * TILE
 _MOST_REFITS, _NEAR_ENOUGH = 3, 0.7  # the latter in standard deviations of the prior on the noise
@@ -24,7 +25,7 @@ def matching_step(model: Model, field: Field) -> int:
     survey, image = model.survey, field.image
     step = max(1, round(survey.pixel_arcsec / image.pixel_arcsec))
     scale = survey.pixel_arcsec / (image.pixel_arcsec * step)
-    if abs(scale - 1) > _PIXEL_TOLERANCE:
+    if abs(scale - 1) > _PIXEL_TOLERANCE + survey.spread:
         raise Refusal(
             f"{field.name} has {image.pixel_arcsec:.3g} arcsec pixels and the model {model.label} needs "
             f"{survey.pixel_arcsec:.3g} or a whole fraction of that; {OWN_MODEL}."
@@ -34,23 +35,24 @@ def matching_step(model: Model, field: Field) -> int:
         replace(beam, bmaj_arcsec=beam.bmaj_arcsec * scale, bmin_arcsec=beam.bmin_arcsec * scale).difference(
             survey.beam
         )
-        > _BEAM_TOLERANCE
+        > _BEAM_TOLERANCE + survey.spread
     ):
         raise Refusal(
             f"{field.name} has a beam of {beam} and the model {model.label} one of {survey.beam}; {OWN_MODEL}."
         )
-    if abs(field.frequency_hz / survey.frequency_hz - 1) > _FREQUENCY_TOLERANCE:
+    if abs(field.frequency_hz / survey.frequency_hz - 1) > FREQUENCY_TOLERANCE:
         raise Refusal(
             f"{field.name} is at {field.frequency_hz / 1e6:.5g} MHz and the model {model.label} at "
             f"{survey.frequency_hz / 1e6:.5g} MHz; {OWN_MODEL}."
         )
+    require_undistorted(field)
     return step
 
 
-def matching_levels(model: Model, field: Field, step: int) -> Levels:
-    levels = measure_levels(field, step)
+def matching_levels(model: Model, field: Field, levels: Levels, step: int, small: bool) -> Levels:
+    """``levels`` over the model's noise. A ``small`` field is too small for the network to fit that."""
     lo, hi = model.recipe.simulator.levels
-    typical, doubt = levels.against(model.survey)
+    typical, doubt = (levels.over(model.survey), 1.0) if small else levels.against(model.survey)
     if not lo / _NOISE_TOLERANCE < typical < hi * _NOISE_TOLERANCE * doubt:
         noise = model.survey.noise_ujy
         span = f"{lo * noise:.3g}" + (f" to {hi * noise:.3g}" if hi > lo else "")
@@ -62,7 +64,8 @@ def matching_levels(model: Model, field: Field, step: int) -> Levels:
         fits = np.abs(np.log(levels.relative)) < math.log(_LEVEL_SLACK)
         return replace(levels, relative=np.where(fits, 1.0, 2.0), usable=(0.5, 1.001))
     levels = levels.within(lo / _LEVEL_SLACK, hi * _LEVEL_SLACK, float(np.clip(typical / math.sqrt(doubt), lo, hi)))
-    return _refitted(model, field, step, levels) if hi > lo and model.recipe.simulator.nuisances.noise else levels
+    fitted = hi > lo and model.recipe.simulator.nuisances.noise and not small
+    return _refitted(model, field, step, levels) if fitted else levels
 
 
 def _refitted(model: Model, field: Field, step: int, levels: Levels) -> Levels:

@@ -28,7 +28,7 @@ def require_no_stripes(model: Model, name: str, tiles: TileSums) -> None:
     expected = sum(expected_power(survey, shape, model.thresholds.peel_ujy))
     band = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec) < 1.1**2
     excess, period_px = stripe_excess(tiles.spectrum, np.asarray(expected), band, tiles.n_tiles)
-    if excess > (_STRIPE_MARGIN if survey.psf else _STRIPE_MARGIN_UNKNOWN_PSF):
+    if excess > (_STRIPE_MARGIN if survey.knows_psf else _STRIPE_MARGIN_UNKNOWN_PSF):
         raise Refusal(
             f"{name} has stripes about {period_px * survey.pixel_arcsec:.3g} arcsec apart that the model "
             f"{model.label} cannot explain; mask them with --mask, or {OWN_MODEL}."
@@ -62,7 +62,7 @@ def require_no_clouds(model: Model, name: str, tiles: TileSums, fit: Fit) -> Non
     assert isinstance(model.network, PooledNetwork)
     survey, shape = model.survey, (TILE, TILE)
     confusion_ujy = math.sqrt(variance(expected_power(survey, shape, model.thresholds.peel_ujy)[1], shape))
-    of_sources = _CLOUD_OVER_SOURCES if survey.psf else _CLOUD_OVER_SOURCES_UNKNOWN_PSF
+    of_sources = _CLOUD_OVER_SOURCES if survey.knows_psf else _CLOUD_OVER_SOURCES_UNKNOWN_PSF
     least_ujy2 = max(_CLOUD_OVER_NOISE * survey.noise_ujy, of_sources * confusion_ujy) ** 2
     backbone = model.network.backbone
     slopes = cloud_slopes(backbone.features, tiles.means, backbone.weights[0], survey.fwhm_px, least_ujy2)

@@ -77,14 +77,16 @@ class Model:
     def named(self, label: str) -> "Model":
         return replace(self, label=label)
 
-    def estimate(self, tiles: TileSums, own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
+    def estimate(
+        self, tiles: TileSums, own_clean: bool, n_draws: int, rng: np.random.Generator, small: bool = False
+    ) -> Estimate:
         """From what the network kept of some tiles. With ``own_clean``, the depth of CLEAN is known."""
         if isinstance(self.network, PaperNetwork):
             per_tile = tiles.means * TILE**2
             if isinstance(self.calibration, MapErrors):
                 return Estimate(self.calibration.draws(per_tile, tiles.n_tiles) / self.tile_deg2)
             return Estimate(per_tile[None] / self.tile_deg2)
-        return self.posterior(self.network.zones(tiles), own_clean, n_draws, rng)
+        return self.posterior(self.network.zones(tiles, small), own_clean, n_draws, rng)
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
         assert isinstance(self.network, PooledNetwork)

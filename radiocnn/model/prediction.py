@@ -14,12 +14,14 @@ from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
 from radiocnn.network.posterior import Zone
 from radiocnn.preparation.field import Field
-from radiocnn.preparation.overview import Overview
+from radiocnn.preparation.levels import measure_levels
+from radiocnn.preparation.overview import Overview, overview_diagnostics
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
 
 N_DRAWS = 1000
 _MIN_TILES = 0.2
+_SMALL_TILES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,38 +34,41 @@ class Observed:
     pixel_ratio: float
     meta: dict[str, Any]
     diagnostics: dict[str, dict[str, Any]]
+    small: bool = False
 
 
-def observe(model: Model, field: Field) -> Observed:
-    """Read a map through the network, or refuse it if its header or its noise is not the model's."""
+def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
+    """Read a map through the network, or refuse it if its header or its noise is not the model's.
+
+    A small field ``in_survey`` is to be pooled with others, so its tiles start where its usable pixels do.
+    """
     if model.calibration is None:
         raise Refusal(f"The model {model.label} has no error bars yet; run radiocnn calibrate on it.")
     if field.image.frequency_hz is None:
         field = replace(field, image=replace(field.image, frequency_hz=model.survey.frequency_hz))
     step = matching_step(model, field)
-    levels = matching_levels(model, field, step)
+    levels = measure_levels(field, step)
+    n_tiles = levels.n_pixels / (step * TILE) ** 2
+    pooled = in_survey and n_tiles < _SMALL_TILES
+    levels = matching_levels(model, field, levels, step, pooled)
     preparer, overview, parts = model.preparer, Overview(field.image, step), []
-    for window, prepared in preparer.windows(field, levels, step, TILE):
+    for window, prepared in preparer.windows(field, levels, step, TILE, inset=pooled):
         parts.append(model.network.summarise(prepared))
         overview.add(window, prepared)
     if not parts or (tiles := TileSums.joined(parts)).n_tiles < _MIN_TILES:
         need = "one whole tile of 128 x 128 pixels" if isinstance(model.network, PaperNetwork) else "a fifth of a tile"
         raise Refusal(f"{field.name} has too little usable area, and the model needs {need}; give a larger map.")
-    pixel_ratio = (field.image.pixel_arcsec * step / model.survey.pixel_arcsec) ** 2
+    mean_pixel_deg2 = overview.area_deg2 / max(overview.n_pixels, 1)
+    pixel_ratio = mean_pixel_deg2 / model.survey.pixel_deg2
     meta = {
         "inputs": field.inputs,
         "frequency_hz": field.frequency_hz,
         "area_deg2": tiles.n_tiles * model.tile_deg2 * pixel_ratio,
         "noise_ujy": levels.scale * model.survey.noise_ujy,
     }
-    return Observed(
-        field.name,
-        tiles,
-        preparer.redoes_clean(field),
-        pixel_ratio,
-        meta,
-        overview.diagnostics(preparer.thresholds.bright_ujy),
-    )
+    shown = overview_diagnostics([overview], model.thresholds.bright_ujy)
+    small = pooled or np.count_nonzero(tiles.n_valid) == 1
+    return Observed(field.name, tiles, preparer.redoes_clean(field), pixel_ratio, meta, shown, small)
 
 
 def predict(model: Model, observed: Observed, rng: np.random.Generator) -> Counts:
@@ -75,7 +80,7 @@ def checked_estimate(model: Model, observed: Observed, rng: np.random.Generator,
     """Refused if the simulations cannot explain the map's pooled features."""
     if isinstance(model.network, PooledNetwork):
         require_no_stripes(model, observed.name, observed.tiles)
-    estimate = model.estimate(observed.tiles, observed.own_clean, n_draws, rng)
+    estimate = model.estimate(observed.tiles, observed.own_clean, n_draws, rng, observed.small)
     if estimate.fit is not None:
         require_explained(model, observed.name, observed.tiles.n_tiles, estimate.fit)
         require_no_clouds(model, observed.name, observed.tiles, estimate.fit)

@@ -4,36 +4,119 @@ Each field has its own noise, PSF and clustering, so their pixels together are l
 alone. The union has the features of their mean fit, plus the mean of what those fits left over: where the model is
 linear, that is exactly the mean of their features. It is then fitted as one map of their whole area, with the full
 prior on each nuisance, so that systematic errors do not average away.
+
+A field of a few tiles says too little for that. The tiles of all such fields are pooled, and fitted as one field.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.model.misfits import require_explained
 from radiocnn.model.model import Model
-from radiocnn.model.prediction import N_DRAWS, Observed, checked_estimate, counts_of
+from radiocnn.model.prediction import N_DRAWS, Observed, checked_estimate, counts_of, observe, predict
 from radiocnn.network.pooled import PooledNetwork
 from radiocnn.network.posterior import Zone
-from radiocnn.runtime.work import Arrays
+from radiocnn.preparation.field import Field
+from radiocnn.preparation.fields import Fields, Job, stamps
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.work import Arrays, pack, resumable_map, unpack, work_folder
 from radiocnn.sky.counts import Counts
+from radiocnn.sky.overlap import Ceded
 
-_FIELD_DRAWS = 400
+_FIELD_DRAWS, _SMALL_FIELD_DRAWS = 400, 30
+_COLUMNS = ("area_deg2", "noise_ujy", "n", "n_std")
 
 
-def count_field(model: Model, observed: Observed, rng: np.random.Generator) -> Arrays:
+@contextmanager
+def count_fields(model: Model, fields: Fields, jobs: Sequence[Job], seed: int) -> Iterator[Counts]:
+    """The counts of one field, or of several together. Finished fields are kept until the block ends well."""
+    rng = np.random.default_rng(seed)
+    if not fields.listed:
+        yield predict(model, observe(model, fields.first), rng).noting(**fields.meta)
+        return
+    own = {i: stamps(jobs[i]) for i in fields.used}
+    by_name = {fields.names[i]: stamp for i, stamp in own.items()}
+    keys = [
+        (own[i], [by_name[mask.other.name] for mask in field.image.masks if isinstance(mask, Ceded)])
+        for i, field in fields.used.items()
+    ]
+    with work_folder("infer", model.network, model.calibration, seed, fields.names) as work:
+        paths = resumable_map(partial(_one_field, model, seed), [*fields.used.values()], work, "Counting fields", keys)
+        found = dict(zip(fields.used, map(unpack, paths), strict=True))
+        try:
+            counts = _together(model, fields, found, rng)
+        except Refusal as error:  # no second run would mend it, so the pieces may go
+            refusal = error
+        else:
+            rows = {i: {name: found[i][name] for name in _COLUMNS} for i in fields.used}
+            yield counts.noting(**fields.meta).showing(**fields.diagnostics(rows))
+            return
+    raise refusal
+
+
+def _one_field(model: Model, seed: int, field: Field) -> bytes:
+    try:
+        observed, rng = observe(model, field, in_survey=True), np.random.default_rng(seed)
+        if not observed.small:
+            return pack(count_field(model, observed, rng))
+        draws = model.estimate(observed.tiles, observed.own_clean, _SMALL_FIELD_DRAWS, rng, small=True).draws
+        return pack(_row(observed, draws) | vars(observed.tiles[observed.tiles.n_valid > 0]))
+    except Refusal as refusal:
+        return pack({"refused": str(refusal)})
+    except (ArithmeticError, ValueError) as error:  # one freak among a thousand fields must not stop the rest
+        return pack({"refused": f"{field.name} could not be fitted ({error})."})
+
+
+def _together(model: Model, fields: Fields, found: dict[int, Arrays], rng: np.random.Generator) -> Counts:
+    for i, field in found.items():
+        if "refused" in field:
+            fields.leave_out(i, str(field["refused"]))
+    small = [i for i in fields.used if "sums" in found[i]]
+    members = [found[i] for i in fields.used if i not in small]
+    if small:
+        pooled = _pooled(model, [found[i] for i in small])
+        if not members:
+            return predict(model, replace(pooled, name=fields.name), rng)
+        try:
+            members.append(count_field(model, pooled, rng))
+        except Refusal as refusal:
+            for i in small:
+                fields.leave_out(i, str(refusal))
+    return count_union(model, members, rng)
+
+
+def _pooled(model: Model, fields: Sequence[Arrays]) -> Observed:
+    names = ("n_valid", "sums", "level", "spectrum")
+    tiles = TileSums.joined([TileSums(*(field[name] for name in names)) for field in fields])
+    areas = [float(field["area_deg2"]) for field in fields]
+    meta = {
+        name: float(np.average([one[name] for one in fields], weights=areas)) for name in ("frequency_hz", "noise_ujy")
+    }
+    own_clean, ratio = all(field["own_clean"] for field in fields), sum(areas) / tiles.n_tiles / model.tile_deg2
+    name = f"The pool of {len(fields)} small fields"
+    return Observed(name, tiles, own_clean, ratio, meta | {"area_deg2": sum(areas)}, {}, small=True)
+
+
+def _row(observed: Observed, draws: np.ndarray) -> dict[str, Any]:
+    draws = draws / observed.pixel_ratio
+    row = {name: observed.meta[name] for name in ("area_deg2", "frequency_hz", "noise_ujy")}
+    return row | {"n": np.median(draws, axis=0), "n_std": draws.std(axis=0), "own_clean": observed.own_clean}
+
+
+def count_field(model: Model, observed: Observed, rng: np.random.Generator) -> dict[str, Any]:
     """One field's counts, and what the union needs of it."""
     estimate, tiles = checked_estimate(model, observed, rng, _FIELD_DRAWS), observed.tiles
-    draws, used = estimate.draws / observed.pixel_ratio, tiles[tiles.n_valid > 0]
-    found = {
-        "n": np.median(draws, axis=0),
-        "n_std": draws.std(axis=0),
-        "area_deg2": observed.meta["area_deg2"],
-        "frequency_hz": observed.meta["frequency_hz"],
+    used = tiles[tiles.n_valid > 0]
+    found = _row(observed, estimate.draws) | {
         "n_tiles": tiles.n_tiles,
-        "own_clean": observed.own_clean,
+        "small": observed.small,
         "ln_level": np.average(np.log(used.level), weights=used.n_valid),
     }
     if (fit := estimate.fit) is None:
@@ -41,8 +124,7 @@ def count_field(model: Model, observed: Observed, rng: np.random.Generator) -> A
     return found | {"count_z": fit.best_count_z, "nuisance_z": fit.best_nuisance_z, "leftover": fit.leftover}
 
 
-def count_union(model: Model, named: Sequence[tuple[str, Arrays]], rng: np.random.Generator) -> Counts:
-    names, fields = map(list, zip(*named, strict=True))
+def count_union(model: Model, fields: Sequence[Arrays], rng: np.random.Generator) -> Counts:
     weights = [field["n_tiles"] for field in fields]
     mean = {key: np.average([field[key] for field in fields], axis=0, weights=weights) for key in fields[0]}
     n_tiles, area_deg2 = (float(sum(field[key] for field in fields)) for key in ("n_tiles", "area_deg2"))
@@ -50,12 +132,14 @@ def count_union(model: Model, named: Sequence[tuple[str, Arrays]], rng: np.rando
     if isinstance(model.network, PooledNetwork):
         curve = model.prior.curves(mean["count_z"][None])[0]
         features = model.network.mean_features(curve, mean["nuisance_z"], level) + mean["leftover"]
-        estimate = model.posterior([Zone(features, n_tiles, np.array([level]))], own_clean, N_DRAWS, rng)
+        estimate = model.posterior(
+            [Zone(features, n_tiles, np.array([level]), bool(mean["small"]))], own_clean, N_DRAWS, rng
+        )
         assert estimate.fit is not None
         require_explained(model, f"The union of {len(fields)} maps", n_tiles, estimate.fit)
     else:
         n_valid = np.array([n_tiles * TILE**2])
         tiles = TileSums(n_valid, np.outer(n_valid, mean["means"]), np.array([level]), np.empty(0))
         estimate = model.estimate(tiles, own_clean, N_DRAWS, rng)
-    meta = {"inputs": {"image": names}, "frequency_hz": float(mean["frequency_hz"]), "area_deg2": area_deg2}
+    meta = {"frequency_hz": float(mean["frequency_hz"]), "area_deg2": area_deg2}
     return counts_of(model, estimate, area_deg2 / (n_tiles * model.tile_deg2), meta)

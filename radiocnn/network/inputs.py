@@ -33,7 +33,7 @@ class Inputs:
 
     @classmethod
     def of(cls, simulator: Simulator, limit_ujy: float) -> "Inputs":
-        start, bend = math.log10(simulator.bins.s_lo_ujy) - _FINE_DEX, math.log10(2 * limit_ujy)
+        start, bend = math.log10(simulator.faintest_ujy) - _FINE_DEX, math.log10(2 * limit_ujy)
         fine = np.arange(start, bend, _FINE_DEX)
         return cls(np.r_[fine, fine[-1] + _COARSE_DEX * np.arange(1, 5)] * math.log(10), limit_ujy, simulator.nuisances)
 

@@ -57,8 +57,8 @@ class PooledNetwork:
     def summarise(self, prepared: Prepared) -> TileSums:
         return summarise(self.backbone, prepared)
 
-    def zones(self, tiles: TileSums) -> list[Zone]:
-        return zones_of(tiles, self.backbone.features)
+    def zones(self, tiles: TileSums, small: bool = False) -> list[Zone]:
+        return zones_of(tiles, self.backbone.features, small)
 
     def mean_features(self, curve: CountCurve, nuisance_z: np.ndarray | None = None, level: float = 1.0) -> np.ndarray:
         """By default at the survey's own noise, with every nuisance at its median."""

@@ -71,14 +71,18 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Zone:
-    """The pooled features of ``n_tiles`` tiles of like noise, and some quantiles of their noise level."""
+    """The pooled features of ``n_tiles`` tiles of like noise, and some quantiles of their noise level.
+
+    In ``small`` fields, a tile has no neighbours to measure the largest scale against.
+    """
 
     features: np.ndarray
     n_tiles: float
     levels: np.ndarray
+    small: bool = False
 
 
-def zones_of(tiles: TileSums, features: Features) -> list[Zone]:
+def zones_of(tiles: TileSums, features: Features, small: bool) -> list[Zone]:
     tiles = tiles[tiles.n_valid > 0]
     most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
     zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
@@ -87,6 +91,7 @@ def zones_of(tiles: TileSums, features: Features) -> list[Zone]:
             _features(part, features),
             part.n_tiles,
             np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
+            small,
         )
         for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
     ]
@@ -121,6 +126,8 @@ class FeatureLikelihood:
         zones: list[Zone],
         known: tuple[str, ...],
     ) -> None:
+        if any(zone.small for zone in zones):
+            emulator = emulator.ignoring(np.arange(-len(emulator.whitening), 0) == -features.n_large_scales)
         self._emulator, self._inputs, self._prior = emulator, inputs, prior
         self.zones = zones
         self._observed = [emulator.whitened(zone.features) for zone in zones]

@@ -9,11 +9,11 @@ from radiocnn.simulation.spectra import refine, stamp_transform
 from radiocnn.simulation.survey import Survey
 
 
-def flux_moment(frequency_hz: float, pixel_arcsec: float, power: int, limit_ujy: float) -> float:
-    """The sum of min(S, limit)^power over the sources in one pixel."""
+def flux_moment(frequency_hz: float, pixel_arcsec: float, power: int, limit_ujy: float, brighter: bool = True) -> float:
+    """The sum of min(S, limit)^power over the sources in one pixel, with or without the ``brighter`` ones."""
     curve = trecs_like(frequency_hz, 0, math.inf)
     edges = np.array([0, limit_ujy, np.inf])
-    per_deg2 = curve.integrate(edges, power)[0] + limit_ujy**power * curve.integrate(edges)[1]
+    per_deg2 = curve.integrate(edges, power)[0] + brighter * limit_ujy**power * curve.integrate(edges)[1]
     return float(per_deg2) * (pixel_arcsec / 3600) ** 2
 
 

@@ -8,25 +8,29 @@ import numpy as np
 from scipy import ndimage
 
 from bayes.curve import SPECTRAL_INDEX
+from radiocnn.preparation.primary_beam import LEAST_GAIN, read_primary_beam
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.survey import require_sampled
 from radiocnn.sky.beam import Beam
 from radiocnn.sky.mapfile import MapLike, read_map
-from radiocnn.sky.radiomap import RadioMap, Window, robust_rms
-from radiocnn.sky.region import read_region
+from radiocnn.sky.radiomap import RadioMap, Region, Window, robust_rms
+from radiocnn.sky.region import Below, read_region
 from radiocnn.sky.units import Amount
 
 MIN_BEAMS = 100
 PIXELS_PER_BEAM = 3.0  # finer maps are read every second, third, ... pixel, which loses nothing below the beam's limit
 _SAMPLE_SIDE = 1024
+_MOST_DISTORTION = 0.2
+_COARSEST_STEP = 1.0  # in rms; rounding to finer steps is white noise, to a few parts in a billion
 
 
 @dataclass(frozen=True)
 class MapOptions:
     """What may come with a map. Files are paths or ``RadioMap``s.
 
-    ``noise_map`` is a source-free image; ``rms_map`` or ``weight_map`` gives the local noise; ``mask`` (FITS or DS9)
-    marks what to leave out. ``frequency``, ``unit`` and ``beam`` supply what the header lacks.
+    ``noise_map`` is a source-free image; ``rms_map`` or ``weight_map`` gives the local noise; ``mask`` (an image,
+    regions or a MOC) marks what to leave out. ``frequency``, ``unit`` and ``beam`` supply what the header lacks.
+    ``primary_beam`` says that the map and its companions are not corrected for it.
     """
 
     residual: MapLike | None = None
@@ -40,6 +44,7 @@ class MapOptions:
     unit: str | None = None
     beam: Beam | Amount | None = None
     spectral_index: float = SPECTRAL_INDEX
+    primary_beam: MapLike | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +65,7 @@ class Field:
         return self.image.frequency_hz
 
     def step(self, pixels_per_beam: float = PIXELS_PER_BEAM) -> int:
-        return max(1, int(self.image.pixel_beam.bmin_arcsec / self.image.pixel_arcsec / pixels_per_beam + 1e-6))
+        return max(1, int(self.image.pixel_beam.bmin_arcsec / self.image.pixel_arcsec / pixels_per_beam + 0.02))
 
     def samples(self, step: int, most: int = 4, side: int = _SAMPLE_SIDE) -> list[Window]:
         """Up to ``most`` windows, those with the most valid pixels among a few spread over the map."""
@@ -72,16 +77,20 @@ class Field:
         n_valid = [np.isfinite(self.image.read(window)).sum() for window in sparse]
         return [windows[i] for i in sorted(np.argsort(np.negative(n_valid), kind="stable")[:most])]
 
+    def masked(self, *regions: Region) -> "Field":
+        return replace(self, image=replace(self.image, masks=(*self.image.masks, *regions))) if regions else self
+
     @property
     def inputs(self) -> dict[str, Any]:
         parts = vars(self) | {"rms_map": self.image.rms, "frequency_map": self.image.effective_frequency}
+        parts["primary_beam"] = self.image.primary_beam
         return {role: part.name for role, part in parts.items() if part is not None}
 
 
 def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
     """Open a map for counting, or refuse it."""
     options = options or MapOptions()
-    image = read_map(source, options.frequency, options.unit, options.beam)
+    image = replace(read_map(source, options.frequency, options.unit, options.beam), dithered=True)
     require_sampled(image.pixel_beam, image.pixel_arcsec, image.name, Field(image).step())
     if options.frequency_map is not None:
         frequencies = _frequency_map(options.frequency_map, image)
@@ -97,6 +106,7 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
             )
         return replace(
             other,
+            dithered=True,
             frequency_hz=image.frequency_hz,
             effective_frequency=image.effective_frequency,
             spectral_index=image.spectral_index,
@@ -107,6 +117,11 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
     window = field.samples(field.step(), 1)[0]
     sample = image.read(window)
     _require_unclipped(sample, image.name)
+    if (step_ujy := image.stored_step * image.scale) > _COARSEST_STEP * robust_rms(sample[np.isfinite(sample)]):
+        raise Refusal(
+            f"{image.name} is rounded to steps of {step_ujy:.3g} uJy/beam, which are wider than its noise; give a "
+            "copy with more digits."
+        )
     if field.residual is not None:
         _require_own_residual(sample, field.residual.read(window), image.name, field.residual.name)
     if options.rms_map is not None and options.weight_map is not None:
@@ -115,9 +130,19 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
         image = replace(image, rms=read_map(options.rms_map, flux=False))
     if options.weight_map is not None:
         image = replace(image, rms=read_map(options.weight_map, flux=False), rms_power=-0.5)
-    if options.mask is not None:
-        image = replace(image, masks=(*image.masks, read_region(options.mask)))
-    return replace(field, image=image)
+    if options.primary_beam is not None:
+        gain = read_primary_beam(options.primary_beam, image)
+        image = replace(image, primary_beam=gain, masks=(*image.masks, Below(gain, LEAST_GAIN)))
+    return replace(field, image=image).masked(*([] if options.mask is None else [read_region(options.mask)]))
+
+
+def require_undistorted(field: Field) -> None:
+    """A network's filters have one shape in pixels. Small differences from it cancel to first order."""
+    if (distortion := field.image.distortion) > _MOST_DISTORTION:
+        raise Refusal(
+            f"{field.name} has pixels whose shape changes by {distortion:.0%} across its projection; count it with "
+            "radiocnn pofd, or regrid it to a zenithal projection."
+        )
 
 
 def _frequency_map(source: MapLike, image: RadioMap) -> RadioMap:

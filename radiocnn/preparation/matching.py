@@ -1,175 +1,214 @@
-"""A survey matched to a user's map."""
+"""A survey matched to a user's fields."""
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
-from radiocnn.preparation.confusion import flux_moment
+from radiocnn.preparation.dirty_beam import estimated_psf, mean_psf, read_psf, require_own_psf
 from radiocnn.preparation.field import PIXELS_PER_BEAM, Field
-from radiocnn.preparation.levels import Levels, measure_levels
-from radiocnn.preparation.masks import BRIGHT_PEELS, Thresholds, automatic_mask
+from radiocnn.preparation.fields import Fields
+from radiocnn.preparation.levels import Levels, measure_levels, zone_edges
+from radiocnn.preparation.noise import Sample, less_sources, require_no_diffuse_emission, statistics
+from radiocnn.preparation.primary_beam import LEAST_GAIN, require_no_fading
+from radiocnn.preparation.shapes import Shapes
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.simulation.clean import LEFT_BY_CLEAN, peel
-from radiocnn.simulation.interferometer import fit_beam
-from radiocnn.simulation.nuisances import Nuisances, broad_scales
-from radiocnn.simulation.spectra import periodogram, smooth, stamp_power
-from radiocnn.simulation.survey import WHOLE_PSF_BEAMS, Clean, Survey, split_psf
-from radiocnn.sky.beam import PSF
-from radiocnn.sky.radiomap import RadioMap, Window, robust_rms
+from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.survey import Clean, Survey
+from radiocnn.sky.beam import Beam
+from radiocnn.sky.radiomap import Window
 
-NOISIEST = 2.0  # parts of a map with more than this times the median noise add little and are left out
-_PEEL_RMS = 5.0
-_MAX_PSF_MISMATCH = 0.15
-_PSF_SIDE = 2560
+NOISIEST = 2.0  # parts of a survey with more than this times the median noise add little and are left out
+FREQUENCY_TOLERANCE = 0.15
+_QUIETEST = 0.25
+_FIELD_TOLERANCE = 0.15  # of a field's beam and pixels. Pooled, such differences cancel to first order
 _BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of data
-_USUAL_NOISE = 0.35  # on large scales, over that of natural weighting: Briggs weighting gives 0.15 to 0.5
-_GUESS_ERROR = 0.5  # of the noise at any scale, likewise
-_SOURCES_ERROR = 0.4  # fractional, of their power as judged from the skewness
-_CLUSTERED_CYCLES = 0.15  # per beam; below it, clustering may more than double that power
-_MAX_DIFFUSE, _CLUSTERED = 2.7, 5.0
+_SAMPLE_PIXELS = 2**22
+_MOST_PSFS = 8
+_UV_COVERAGE = 0.4  # CLEAN may have restored about that share of the sources from which the dirty beam was measured
+_CLEAR_NOISE = 0.75  # of the rms; with less, the map does not show the noise's spectrum in detail
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One field of a survey. ``step`` is the number of its pixels to one of the survey's."""
+
+    field: Field
+    levels: Levels
+    step: int
 
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """``step`` is the number of the map's pixels to one of the survey's. ``rms_ujy`` includes the confusion."""
+    """``rms_ujy`` includes the confusion. ``usual`` are the nuisances of any map that comes with these files.
+
+    ``band_sd`` is the error of ln of the noise's measured power in a band, and ``beam_sd`` the scatter of the beams.
+    """
 
     survey: Survey
-    nuisances: Nuisances
-    levels: Levels
-    step: int
+    usual: Nuisances
+    parts: dict[int, Part]
     rms_ujy: float
+    shapes: Shapes
+    band_sd: float
+    beam_sd: float
+
+    @cached_property
+    def nuisances(self) -> Nuisances:
+        return self.informed(self.usual)
+
+    def informed(self, given: Nuisances) -> Nuisances:
+        """Priors that hold for any map, with what is known of this one. What is switched off stays so."""
+        estimated = self.survey.psf is not None and self.survey.psf.estimated
+        given = replace(
+            given,
+            noise_shape=given.noise_shape and math.hypot(given.noise_shape, self.band_sd),
+            beam_width=given.beam_width and math.hypot(given.beam_width, self.beam_sd),
+            uv_coverage=given.uv_coverage or _UV_COVERAGE * bool(estimated and given.psf_shape),
+        )
+        return self.shapes.constrained(given, self.survey)
+
+    @property
+    def block_levels(self) -> np.ndarray:
+        """Of the blocks that are used."""
+        return np.concatenate([part.levels.block_levels for part in self.parts.values()])
 
     @property
     def level_range(self) -> tuple[float, float]:
-        lo, hi = self.levels.quantiles([0.01, 0.99]).clip(*self.levels.usable).tolist()
-        return lo, hi
+        """It holds every field's median, and all but 1% of the area at each end."""
+        scales = [part.levels.scale for part in self.parts.values()]
+        ends = [*np.quantile(self.block_levels, [0.01, 0.99]).tolist(), *scales]
+        return min(ends), max(ends)
+
+    @property
+    def n_pixels(self) -> float:
+        return sum(part.levels.n_pixels / part.step**2 for part in self.parts.values())
+
+    def zone_edges(self, most: int) -> np.ndarray:
+        levels = self.block_levels
+        return zone_edges(levels, min(most, 1 + len(levels) // 100))
 
 
-@dataclass(frozen=True, eq=False)
-class _Statistics:
-    spectrum: np.ndarray
-    rms: float
-    third_moment: float
-    n_pixels: float
+def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Match:
+    """Beam and frequency from the headers, the dirty beam from the PSFs, and noise from the noise maps or the maps.
 
-
-def match_survey(field: Field, pixels_per_beam: float = PIXELS_PER_BEAM) -> Match:
-    """Beam and frequency from the header, the dirty beam from the PSF, and noise from the noise map or the map."""
-    step, beam = field.step(pixels_per_beam), field.image.pixel_beam
-    pixel_arcsec = field.image.pixel_arcsec * step
-    survey = Survey.gaussian(field.frequency_hz, pixel_arcsec, beam, 1.0)
-    if field.psf is not None:
-        survey = replace(survey, psf=_read_psf(field.psf, field.image, survey))
-    levels = measure_levels(field, field.step()).within(1 / (2 * NOISIEST), NOISIEST)
-    total = _statistics(field.image, field, levels, survey, step)
-    _require_no_diffuse_emission(total, survey, field.name)
-    if field.noise_map is None:
-        spectrum = _less_sources(total, survey)
+    A field that is unlike the others is left out of ``fields``.
+    """
+    fields = Fields.of(fields) if isinstance(fields, Field) else fields
+    levels = fields.attempt(lambda i: measure_levels(fields.used[i], fields.used[i].step()), "Measuring the noise")
+    require_no_fading([levels[i].fading for i in fields.used], fields.name)
+    survey, steps, beam_sd = _common_survey(fields, levels, pixels_per_beam)
+    levels = _on_one_scale(fields, levels, survey)
+    parts = {i: Part(field, levels[i], steps[i]) for i, field in fields.used.items()}
+    if with_psf := _spread_over([i for i, field in fields.used.items() if field.psf is not None], _MOST_PSFS):
+        survey = replace(survey, psf=mean_psf([read_psf(fields.used[i], steps[i], survey) for i in with_psf]))
+    total = statistics(_samples(parts, "image"), survey)
+    with_noise = {i: part for i, part in parts.items() if part.field.noise_map is not None}
+    psf_known = all(field.psf is not None for field in fields.used.values())
+    usual = Nuisances.real_sky(survey.frequency_hz, psf_known, len(with_noise) == len(parts))
+    shapes = Shapes.of(total.windows, total.rms, survey)
+    if with_psf:
+        require_own_psf(survey, shapes, usual, fields.used[with_psf[0]].inputs["psf"], fields.name)
     else:
-        spectrum = _statistics(field.noise_map, field, levels, survey, step).spectrum
+        lobe_area = shapes.lobe_area(survey, usual)
+        survey = replace(survey, psf=estimated_psf(survey, lobe_area))
+    if with_noise:
+        spectrum = statistics(_samples(with_noise, "noise_map"), survey).spectrum
         if spectrum.mean() > 1.3 * total.spectrum.mean():
-            raise Refusal(f"{field.noise_map.name} is noisier than {field.name}; scale --noise-map to the map's noise.")
+            name = fields.used[min(with_noise)].inputs["noise_map"]
+            raise Refusal(f"{name} is noisier than {fields.name}; scale --noise-map to the map's noise.")
+    else:
+        spectrum = less_sources(total, shapes, survey)
     noise_ujy = math.sqrt(spectrum.mean())
     clean = Clean(max(6 * noise_ujy, 4.5 * total.rms), scales_px=(0.0,))
     survey = replace(survey, noise_ujy=noise_ujy, noise_spectrum=spectrum / spectrum.mean(), clean=clean)
-    nuisances = Nuisances.real_sky(field.frequency_hz, field.psf is not None, field.noise_map is not None)
-    n_beams = total.n_pixels * pixel_arcsec**2 / beam.area_arcsec2  # a small map measures its spectrum less well
-    nuisances = replace(nuisances, noise_shape=math.hypot(nuisances.noise_shape, _BAND_SCATTER / math.sqrt(n_beams)))
-    return Match(survey, nuisances, levels, step, total.rms)
+    if not with_psf and (with_noise or noise_ujy > _CLEAR_NOISE * total.rms):
+        survey = replace(survey, psf=estimated_psf(survey, lobe_area, from_noise=True))
+    require_no_diffuse_emission(total, survey, fields.name)
+    n_beams = total.n_pixels * survey.pixel_arcsec**2 / survey.beam.area_arcsec2
+    return Match(survey, usual, parts, total.rms, shapes, _BAND_SCATTER / math.sqrt(n_beams), beam_sd)
 
 
-def _read_psf(psf: RadioMap, of: RadioMap, survey: Survey) -> PSF:
-    """The PSF on the survey's pixels, whatever its own. A cut-out is given the far sidelobes that it cannot show."""
-    beam, pixel_arcsec, name = survey.beam, survey.pixel_arcsec, of.name
-    zoom = pixel_arcsec / psf.pixel_arcsec
-    centre = [n // 2 for n in psf.shape]
-    core = np.nan_to_num(psf.read(Window(centre[0] - 64, centre[1] - 64, 129, 129)))
-    if not core.max() > 0:
-        raise Refusal(f"{psf.name} has no peak at its centre; give --psf the dirty beam of {name}.")
-    y, x = np.add(np.unravel_index(core.argmax(), core.shape), centre) - 64
-    half = min(_PSF_SIDE // 2, int(max(psf.shape) / 2 / zoom))
-    if abs(zoom - round(zoom)) < 1e-3:
-        image = psf.read(Window(y - half * round(zoom), x - half * round(zoom), 2 * half, 2 * half, round(zoom)))
-    else:
-        step = max(1, int(zoom))
-        reach = math.ceil(half * zoom / step)
-        image = np.nan_to_num(psf.read(Window(y - reach * step, x - reach * step, 2 * reach + 1, 2 * reach + 1, step)))
-        image = ndimage.affine_transform(image, [zoom / step] * 2, reach - half * zoom / step, (2 * half,) * 2, order=5)
-    lobe = fit_beam(np.nan_to_num(image), pixel_arcsec)
-    if lobe.difference(beam) > _MAX_PSF_MISMATCH:
-        raise Refusal(f"{psf.name} has a main lobe of {lobe} but {name} has a beam of {beam}; leave out --psf.")
-    split = split_psf(image, beam, pixel_arcsec)
-    whole_arcsec = min(2 * WHOLE_PSF_BEAMS * beam.fwhm_arcsec, min(of.shape) * of.pixel_arcsec)
-    unseen = max(1 - (max(psf.shape) * psf.pixel_arcsec / whole_arcsec) ** 2, 0)
-    return replace(split, far_power=split.far_power + unseen * survey.usual_far_power)
+def _common_survey(
+    fields: Fields, levels: dict[int, Levels], pixels_per_beam: float
+) -> tuple[Survey, dict[int, int], float]:
+    """The mean of the fields that are like the typical one, each one's step, and the scatter of their beams."""
+    frequencies = fields.attempt(lambda i: fields.used[i].frequency_hz)
+    typical = fields.used[
+        sorted(frequencies, key=lambda i: fields.used[i].image.pixel_beam.fwhm_arcsec)[len(frequencies) // 2]
+    ]
+    pixel_arcsec = typical.image.pixel_arcsec * typical.step(pixels_per_beam)
+    frequency_hz = float(np.median(list(frequencies.values())))
+    covariances = [field.image.pixel_beam.covariance_arcsec2 for field in fields.used.values()]
+    usual = Beam.from_covariance(np.median(covariances, axis=0))
 
+    def step_of(i: int) -> int:
+        image, apart = fields.used[i].image, "count it apart"
+        step = max(1, round(pixel_arcsec / image.pixel_arcsec))
+        if image.pixel_beam.difference(usual) > _FIELD_TOLERANCE:
+            raise Refusal(f"{image.name} has a beam of {image.pixel_beam} and the survey one of {usual}; {apart}.")
+        if abs(image.pixel_arcsec * step / pixel_arcsec - 1) > _FIELD_TOLERANCE:
+            sizes = f"{image.pixel_arcsec:.3g} arcsec pixels and the survey is read on {pixel_arcsec:.3g}"
+            raise Refusal(f"{image.name} has {sizes}; regrid it, or {apart}.")
+        if abs(frequencies[i] / frequency_hz - 1) > FREQUENCY_TOLERANCE:
+            at = f"{frequencies[i] / 1e6:.5g} MHz and the survey at {frequency_hz / 1e6:.5g} MHz"
+            raise Refusal(f"{image.name} is at {at}; {apart}.")
+        return step
 
-def _statistics(radio_map: RadioMap, field: Field, levels: Levels, survey: Survey, step: int) -> _Statistics:
-    """Of a few windows, divided by their noise level, with bright peaks taken down and artefacts masked."""
-    stamp = survey.main_lobe
-    rows = []
-    for window in field.samples(step):
-        values = radio_map.read(window) / levels.at(window)
-        valid = np.isfinite(values + field.image.read(window))
-        if valid.sum() < 100:
-            continue
-        rms = robust_rms(values[valid])
-        zeroed = np.where(valid, values - np.median(values[valid]), 0)
-        peeled = peel(np.pad(zeroed, len(stamp)), stamp, _PEEL_RMS * rms)[
-            len(stamp) : -len(stamp), len(stamp) : -len(stamp)
-        ]
-        valid &= ~automatic_mask(
-            zeroed, peeled, valid, survey, Thresholds(_PEEL_RMS * rms, BRIGHT_PEELS * _PEEL_RMS * rms, None)
-        )
-        spectrum, weight = periodogram(np.where(valid, peeled, np.nan), survey.fwhm_px)
-        if weight:
-            rows.append((weight, spectrum, rms, np.mean((peeled[valid] - peeled[valid].mean()) ** 3, dtype=float)))
-    if not rows:
-        raise Refusal(f"{radio_map.name} has too few usable pixels to measure its noise; give a larger map.")
-    weights, *columns = (np.array(column) for column in zip(*rows, strict=True))
-    spectrum, mean_rms, third_moment = (np.average(column, axis=0, weights=weights) for column in columns)
-    return _Statistics(
-        smooth(spectrum, weights.sum(), survey.cycles_per_beam),
-        float(mean_rms),
-        float(third_moment),
-        float(weights.sum()),
+    steps = fields.attempt(step_of)
+    beams = [fields.used[i].image.pixel_beam for i in steps]
+    pixels = np.array([fields.used[i].image.pixel_arcsec * step for i, step in steps.items()])
+    weights = np.array([levels[i].n_pixels / step**2 for i, step in steps.items()])
+    weights /= weights.sum()
+    beam = Beam.from_covariance(np.tensordot(weights, [one.covariance_arcsec2 for one in beams], 1))
+    survey = Survey.gaussian(float(weights @ [frequencies[i] for i in steps]), float(weights @ pixels), beam, 1.0)
+    differences = np.array([one.difference(beam) for one in beams]) + np.abs(pixels / survey.pixel_arcsec - 1)
+    return (
+        replace(survey, spread=round(float(differences.max()), 4)),
+        steps,
+        round(math.sqrt(weights @ differences**2), 4),
     )
 
 
-def _less_sources(total: _Statistics, survey: Survey) -> np.ndarray:
-    """The map's spectrum less the sources', whose strength the map's skewness gives.
+def _on_one_scale(fields: Fields, levels: dict[int, Levels], survey: Survey) -> dict[int, Levels]:
+    """Each field's levels over the survey's median noise, with offsets that give all the fields one zero level."""
+    if len(fields.used) == 1:
+        return {i: _usable(levels[i], 1.0) for i in fields.used}
+    weights = [levels[i].n_pixels for i in fields.used]
+    rough = replace(survey, noise_ujy=float(np.median([levels[i].rms_ujy for i in fields.used])))
+    noise = {i: levels[i].over(rough) for i in fields.used}
+    median = np.quantile(list(noise.values()), 0.5, weights=weights, method="inverted_cdf")
+    zero_ujy = np.average([levels[i].median_ujy * median / noise[i] for i in fields.used], weights=weights)
 
-    Where sources swamp the noise the difference says little, and the estimate leans on the beam's shape instead.
-    """
-    limit_ujy = LEFT_BY_CLEAN * _PEEL_RMS * total.rms
-    second, third = (flux_moment(survey.frequency_hz, survey.pixel_arcsec, power, limit_ujy) for power in (2, 3))
-    stamp = survey.dirty_beam
-    strength = max(total.third_moment, 0) / (third * (stamp**3).sum())
-    sources = strength * second * (stamp_power(stamp) + survey.far_power)
-    difference = total.spectrum - sources
-    q = survey.cycles_per_beam
-    fine = (q > 0.75) & (q < 1.0)
-    shape = survey.noise_spectrum
-    natural = shape * max(difference[fine].sum(), 0.2 * total.spectrum[fine].sum()) / shape[fine].sum()
-    guess = np.minimum(natural * (1 - (1 - _USUAL_NOISE) * broad_scales(q)), total.spectrum)
-    doubt = sources * np.hypot(_SOURCES_ERROR, (_CLUSTERED_CYCLES / np.maximum(q, 0.01)) ** 1.2)
-    trust = 1 / (1 + (doubt / (_GUESS_ERROR * natural)) ** 2)
-    return np.maximum(trust * difference + (1 - trust) * guess, 0.5 * guess * (1 - trust) ** 0.25)
+    def scaled(i: int) -> Levels:
+        if not _QUIETEST <= (scale := float(noise[i] / median)) <= NOISIEST:
+            raise Refusal(f"{fields.names[i]} has {scale:.2g} times the survey's median noise; count it apart.")
+        offset_ujy = float(levels[i].median_ujy - zero_ujy * scale)
+        return replace(_usable(levels[i], scale), offset_ujy=offset_ujy)
+
+    return fields.attempt(scaled)
 
 
-def _require_no_diffuse_emission(total: _Statistics, survey: Survey, name: str) -> None:
-    """Points and noise have no more power on scales of 10 beams than the beam allows them from scales of 3.
+def _usable(levels: Levels, scale: float) -> Levels:
+    """A primary beam has its own limit."""
+    return levels.within(_QUIETEST, NOISIEST if levels.gain is None else NOISIEST / LEAST_GAIN, scale)
 
-    Clustering can add to that, but only where the map is deep enough for faint sources to matter.
-    """
-    q, spectrum = survey.cycles_per_beam, total.spectrum
-    confusion = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, total.rms) * (survey.dirty_beam**2).sum()
-    allowed = _MAX_DIFFUSE * (1 + min(_CLUSTERED * confusion / total.rms**2, 1))
-    large, small = spectrum[(q > 0.03) & (q < 0.12)].mean(), spectrum[(q > 0.22) & (q < 0.4)].mean()
-    if large > allowed * small / math.exp(-2 * 3.56 * 0.31**2):
-        raise Refusal(
-            f"{name} is dominated by diffuse emission or large-scale artefacts ({large / small:.0f} times the power at "
-            "10 beams that it has at 3), which point sources cannot explain; leave those parts out with --mask."
-        )
+
+def _spread_over(places: list[int], most: float) -> list[int]:
+    return places[:: math.ceil(len(places) / most) or 1]
+
+
+def sample_windows(parts: Mapping[int, Part]) -> list[tuple[int, Window]]:
+    """Windows spread over the fields, of some four million pixels in all."""
+    each = min(sum(part.levels.n_pixels / part.step**2 for part in parts.values()) / len(parts), _SAMPLE_PIXELS / 4)
+    chosen = _spread_over(list(parts), _SAMPLE_PIXELS / each)
+    return [(i, window) for i in chosen for window in parts[i].field.samples(parts[i].step, math.ceil(4 / len(chosen)))]
+
+
+def _samples(parts: Mapping[int, Part], role: str) -> Iterator[Sample]:
+    for i, window in sample_windows(parts):
+        image, own = parts[i].field.image, getattr(parts[i].field, role)
+        values = own.read(window) / parts[i].levels.at(window)[1]
+        yield own.name, values if own is image else np.where(np.isnan(image.read(window)), np.nan, values)

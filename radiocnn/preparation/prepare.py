@@ -53,7 +53,7 @@ class Preparer:
     guard: int = 0
 
     def redoes_clean(self, field: Field) -> bool:
-        return field.residual is not None and self.survey.psf is not None and self.survey.clean is not None
+        return field.residual is not None and self.survey.knows_psf and self.survey.clean is not None
 
     def simulated(self, restored: np.ndarray, residual: np.ndarray, level: float) -> Prepared:
         """A periodic map that our own CLEAN made, so that undoing and redoing it would change nothing."""
@@ -63,11 +63,18 @@ class Preparer:
         restored, residual, peeled, valid, blank = (np.pad(array, self.margin, "wrap") for array in arrays)
         return Prepared(restored, residual, peeled, valid, blank, np.full((1, 1), level), self.margin)
 
-    def windows(self, field: Field, levels: Levels, step: int, multiple: int = 1) -> Iterator[tuple[Window, Prepared]]:
-        """A real map in pieces whose sides are a ``multiple``, in a fixed order. Blank pieces are skipped."""
+    def windows(
+        self, field: Field, levels: Levels, step: int, multiple: int = 1, inset: bool = False
+    ) -> Iterator[tuple[Window, Prepared]]:
+        """A real map in pieces whose sides are a ``multiple``, in a fixed order. Blank pieces are skipped.
+
+        With ``inset``, the guard along the map's edges takes no room in them.
+        """
         keep_freed_memory()
         windows = list(field.image.windows(WINDOW_SIDE, step))
-        for window in tracked(windows, "Reading the map", len(windows)):
+        if inset and len(windows) == 1 and min(windows[0].ny, windows[0].nx) > 2 * self.guard:
+            windows = [windows[0].grown(-self.guard)]
+        for window in tracked(windows, "Reading the map", len(windows)) if len(windows) > 1 else windows:
             window = window.filling(multiple)
             if prepared := self.window(field, levels, window):
                 yield window, prepared
@@ -76,9 +83,11 @@ class Preparer:
         border = self.margin + len(self.survey.dirty_beam) // 2  # so that nothing wraps round, and neighbours count
         outer = window.grown(border)
         outer = replace(outer, ny=fft.next_fast_len(outer.ny, real=True), nx=fft.next_fast_len(outer.nx, real=True))
-        level = levels.at(outer)
-        restored = field.image.read(outer) / level
-        residual = field.residual.read(outer) / level if field.residual is not None else None
+        level, noise = levels.at(outer)
+        restored = (field.image.read(outer) - np.float32(levels.offset_ujy)) / noise
+        residual = None
+        if field.residual is not None:
+            residual = (field.residual.read(outer) - np.float32(levels.offset_ujy)) / noise
         blank = np.isnan(restored if residual is None else restored + residual)
         if blank.all():
             return None

@@ -125,13 +125,16 @@ def area_and_correlation_figure(counts: Counts) -> Figure:
             "correlation between bins",
         )
     if area:
-        picture = area["picture"]
-        lo, hi = np.nanquantile(picture, [0.005, 0.985])
-        axes[0].imshow(picture, vmin=lo, vmax=hi, cmap="gray", origin="lower")
-        left_out = np.where(area["used"] | np.isnan(picture), np.nan, 1)
-        axes[0].imshow(left_out, cmap="autumn", vmin=0.7, vmax=2, alpha=0.6, origin="lower", interpolation="nearest")
-        axes[0].set(title="the map; orange is left out", xticks=[], yticks=[])
+        map_panel(axes[0], area["picture"], area["used"])
     return figure
+
+
+def map_panel(axes: Any, picture: np.ndarray, used: np.ndarray) -> None:
+    lo, hi = np.nanquantile(picture, [0.005, 0.985])
+    axes.imshow(picture, vmin=lo, vmax=hi, cmap="gray", origin="lower")
+    left_out = np.where(used | np.isnan(picture), np.nan, 1)
+    axes.imshow(left_out, cmap="autumn", vmin=0.7, vmax=2, alpha=0.6, origin="lower", interpolation="nearest")
+    axes.set(title="the map; orange is left out", xticks=[], yticks=[])
 
 
 def corner_figure(counts: Counts) -> Figure:

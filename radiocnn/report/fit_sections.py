@@ -66,6 +66,7 @@ def stack_section(counts: Counts) -> Section:
 
     facts: dict[str, Any] = {
         "positions used": number(meta["n_positions"]),
+        "rows that repeat a position, counted once": number(meta["n_repeated_rows"]),
         "mean flux, up to the top bin": with_error("mean_faint_flux"),
         "null stack at random positions": with_error("null_stack"),
         "astrometric offset of the map": offset,

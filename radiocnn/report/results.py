@@ -13,7 +13,7 @@ from radiocnn.report.page import Section, number, write_page
 from radiocnn.runtime.naming import texts_in, without_paths
 from radiocnn.sky.counts import FORMAT_VERSION, Counts, flags_of
 
-_PROVENANCE = ("method", "model", "survey", "likelihood", "sampler", "noise_zones", "seed")
+_PROVENANCE = ("method", "model", "survey", "primary_beam", "likelihood", "sampler", "noise_zones", "seed")
 _DIGESTS = (
     "sha256 covers the whole file. sampled-sha256 covers a large file's size, its first MiB and 64 evenly spaced "
     "pieces. values covers data that were given in memory."
@@ -47,8 +47,6 @@ def write_result(counts: Counts, folder: Path) -> None:
     sections = [Section("Counts", summary, figure), Section("Table", explained, table=_rows(counts))]
     if fields := counts.diagnostics.get("fields"):
         fields["table"].write(folder / "fields.ecsv")
-        rows = [(row["map"], number(row["area_deg2"]), row["status"]) for row in fields["table"]]
-        sections.append(Section("Fields", table=[("map", "deg²", "status"), *rows]))
     title = "Area used, and correlations" if "area" in counts.diagnostics else "Correlations"
     sections.append(Section(title, figure=area_and_correlation_figure(counts)))
     for name, section in (
@@ -60,6 +58,9 @@ def write_result(counts: Counts, folder: Path) -> None:
             sections.append(section(counts))
     if "histograms" in counts.diagnostics:
         sections.append(Section("Posterior", figure=corner_figure(counts)))
+    if fields:
+        rows = [(row["map"], *map(number, row["area_deg2", "noise_ujy"]), row["status"]) for row in fields["table"]]
+        sections.append(Section("Fields", table=[("map", "deg²", "noise (µJy/beam)", "status"), *rows]))
     sections.append(Section("Provenance", facts=_provenance(meta)))
     if options := meta.get("options"):
         sections.append(Section("Options", facts=_option_facts(options)))

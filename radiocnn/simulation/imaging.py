@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy import fft
@@ -10,21 +10,23 @@ from scipy import fft
 from radiocnn.simulation.clean import LEFT_BY_CLEAN, clean
 from radiocnn.simulation.gridding import source_transform
 from radiocnn.simulation.nuisances import band_modes, broad_scales
+from radiocnn.simulation.sizes import DOUBLE_BEAMS, N_KINDS, SQUARED_SIZES
 from radiocnn.simulation.skies import Sources
 from radiocnn.simulation.spectra import cut_stamp, gaussian_field, refine, stamp_transform, variance, wave_vectors
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.beam import gaussian_transform
 
-_RIPPLE_BEAMS = 30
+_RIPPLE_BEAMS, _PATCH_BEAMS = 30, 10
+_FINE_CYCLES = 0.7  # per beam
 _BAND_LIMIT = 1.7  # cycles per beam, where the beam passes a billionth of the power
 
 
 @dataclass(frozen=True, eq=False)
 class Emission:
-    """A sky as the imager takes it. Sources below the lowest bin are too many to list, and act as Gaussian noise."""
+    """A sky as the imager takes it. The faintest sources are too many to list, and act as Gaussian noise."""
 
     sources: Sources
-    extended: Sources | None = None
+    kinds: np.ndarray | None = None  # of each source, from ``sizes``; all are points without it
     faint_ujy_per_px: np.ndarray | float = 0.0
     faint_ujy2_per_px: float = 0.0
 
@@ -47,6 +49,7 @@ class Imager:
         self.k2 = kx**2 + ky**2
         self.q2 = survey.beam.frequency_squared(kx, ky, survey.pixel_arcsec)
         self.q = np.sqrt(self.q2)
+        self._kind_k = cache(self.kind_transform)
         self._modes: dict[int, np.ndarray] = {}
         self.beam_k = survey.beam.transform(kx, ky, survey.pixel_arcsec)
         self.psf_k = self.beam_k if survey.psf is None else stamp_transform(survey.psf.core, shape)
@@ -69,7 +72,7 @@ class Imager:
         psf_k = self.true_psf(values)
         response_k = self.response(psf_k, values)
         uncleaned = np.minimum(sky.sources.flux_ujy, np.float32(LEFT_BY_CLEAN * threshold))
-        dirty_k = self._sky_transform(sky) * response_k
+        dirty_k = self._sky_transform(sky, rng) * response_k
         power = np.abs(response_k) ** 2 * sky.faint_ujy2_per_px
         power += self.ripple_power * (value["ripples"] * survey.noise_ujy * typical_level) ** 2
         if survey.psf is not None or value["far_sidelobes"]:
@@ -88,7 +91,7 @@ class Imager:
         if survey.clean is None:
             return Images(dirty, dirty, np.zeros_like(dirty_k))
         core = survey.dirty_beam
-        if values["psf_shape"].any():
+        if values["psf_shape"].any() or value["uv_coverage"]:
             core = cut_stamp(fft.irfft2(psf_k, shape), len(core) // 2)
         model_k, residual = clean(dirty, core, replace(survey.clean, threshold_ujy=threshold))
         if not survey.true_zero_level:
@@ -104,7 +107,10 @@ class Imager:
         return np.tensordot(amplitudes.astype(np.float32), self._modes[len(amplitudes)], 1)
 
     def true_psf(self, values: dict[str, np.ndarray]) -> np.ndarray:
-        return self._unit_peak(self.psf_k * np.exp(self.bands(values["psf_shape"])))
+        psf_k = self.psf_k
+        if error := float(values["uv_coverage"][0]):
+            psf_k = psf_k + error * (psf_k - self.beam_k)
+        return self._unit_peak(psf_k * np.exp(self.bands(values["psf_shape"])))
 
     def response(self, beam_k: np.ndarray, values: dict[str, np.ndarray]) -> np.ndarray:
         """The transform of a source of unit flux, whose beam may be off in width and which may have a size."""
@@ -120,18 +126,49 @@ class Imager:
         power = self.noise_power * np.exp(self.bands(values["noise_shape"]))
         if broad := float(values["broad_noise"][0]):
             power = power * (1 + broad * broad_scales(self.q))
-        noise = fft.irfft2(gaussian_field(power, self.shape, rng), self.shape)
+        noise_k = gaussian_field(power, self.shape, rng)
+        noise = fft.irfft2(noise_k, self.shape)
+        if spread := float(values["fine_tails"][0]):
+            fine = fft.irfft2(noise_k * (1 - broad_scales(self.q * 0.4 / _FINE_CYCLES)), self.shape)
+            noise += fine * (self._patchy(spread, 0.0, rng) - 1)
+        if spread := float(values["noise_tails"][0]):
+            noise *= self._patchy(spread, float(values["steady_noise"][0]), rng)
         noise *= np.asarray(self.survey.noise_ujy * math.exp(values["noise"][0]) * level, np.float32)
         if variation := float(values["noise_variation"][0]):
             noise *= 1 + variation * fft.irfft2(gaussian_field(self.ripple_power, self.shape, rng), self.shape)
         return noise
 
-    def _sky_transform(self, sky: Emission) -> np.ndarray:
-        bmin_px = self.survey.beam.bmin_arcsec / self.survey.pixel_arcsec
-        sky_k = source_transform(sky.sources.x, sky.sources.y, sky.sources.flux_ujy, self.shape, bmin_px)
-        if sky.extended is not None:
-            extended_k = source_transform(sky.extended.x, sky.extended.y, sky.extended.flux_ujy, self.shape, bmin_px)
-            sky_k += extended_k * gaussian_transform(self.q2)
+    def _patchy(self, spread: float, steady: float, rng: np.random.Generator) -> np.ndarray:
+        """A factor whose square has a mean of one and an sd of twice ``spread``: a ``steady`` part plus a lognormal."""
+        ln_sd = np.float32(math.sqrt(math.log1p((2 * spread / (1 - steady)) ** 2)))
+        power = gaussian_transform(self.q2 * _PATCH_BEAMS**2)
+        field = fft.irfft2(gaussian_field(power / variance(power, self.shape), self.shape, rng), self.shape)
+        return np.sqrt(steady + (1 - steady) * np.exp(ln_sd * field - ln_sd**2 / 2))
+
+    def kind_transform(self, kind: int) -> np.ndarray:
+        """Of a source of unit flux. A double lies along x."""
+        survey = self.survey
+        if kind < len(SQUARED_SIZES):
+            return gaussian_transform(self.k2 * np.float32(SQUARED_SIZES[kind] * survey.fwhm_px**2))
+        return np.cos(np.pi * DOUBLE_BEAMS * survey.fwhm_px * wave_vectors(self.shape)[0])
+
+    def _sky_transform(self, sky: Emission, rng: np.random.Generator) -> np.ndarray:
+        bmin_px, points = self.survey.beam.bmin_arcsec / self.survey.pixel_arcsec, sky.sources
+        bmin_px *= math.sqrt(min(self.survey.lobe_area + 0.1, 1))  # a dirty beam that is clearly narrower
+        sky_k = np.zeros(self.k2.shape, np.complex64)
+        if sky.kinds is not None:
+            resolved = np.flatnonzero(sky.kinds)
+            others, kinds, flux_ujy = points[resolved], sky.kinds[resolved], points.flux_ujy.copy()
+            flux_ujy[resolved] = 0
+            points = Sources(points.x, points.y, flux_ujy)
+            for kind in np.unique(kinds).tolist():
+                own = others[kinds == kind]
+                if kind == N_KINDS - 1:
+                    points += _halves(own, DOUBLE_BEAMS * self.survey.fwhm_px, rng.spawn(1)[0])
+                    continue
+                width_px = math.hypot(bmin_px, math.sqrt(SQUARED_SIZES[kind]) * self.survey.fwhm_px)
+                sky_k += source_transform(own.x, own.y, own.flux_ujy, self.shape, width_px) * self._kind_k(kind)
+        sky_k += source_transform(points.x, points.y, points.flux_ujy, self.shape, bmin_px)
         if isinstance(sky.faint_ujy_per_px, np.ndarray):
             sky_k += fft.rfft2(sky.faint_ujy_per_px)
         else:
@@ -140,6 +177,11 @@ class Imager:
 
     def _unit_peak(self, transform: np.ndarray) -> np.ndarray:
         return transform / variance(transform.real, self.shape)
+
+
+def _halves(doubles: Sources, separation_px: float, rng: np.random.Generator) -> Sources:
+    arms = np.outer([-0.5, 0.5], separation_px * np.exp(2j * np.pi * rng.random(len(doubles.x))))
+    return Sources((doubles.x + arms.real).ravel(), (doubles.y + arms.imag).ravel(), np.tile(doubles.flux_ujy / 2, 2))
 
 
 @lru_cache(maxsize=2)

@@ -9,18 +9,21 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from radiocnn.runtime.records import WHEN_ABSENT
+from radiocnn.simulation.sizes import Sizes, kind_shares
+from radiocnn.simulation.survey import Survey
 
 N_NOISE_MODES, N_PSF_MODES = 5, 3
-SOURCE_ARCSEC = 2.0
-_SMEARING_ARCSEC_HZ = 6.0 * 144e6  # by what calibration leaves of the ionosphere, which grows with wavelength
+_SMEARING_ARCSEC_HZ2 = 6.0 * 144e6**2  # by what calibration leaves of the ionosphere, which grows as wavelength^2
+_LEAST_SMEARING_ARCSEC = 0.5
 _FORMAT_1_ORDER = (
     *("noise", "noise_shape", "sidelobe_shape", "beam_width", "psf_shape", "clean_depth", "broad_noise"),
     *("far_sidelobes", "fine_sidelobes", "noise_variation", "ripples", "source_size_arcsec", "extended_fraction"),
     "clustering",
 )
+KIND_NUISANCES = ("size_scale", "size_slope", "doubles", "extended_fraction")
 Values = dict[str, np.ndarray]
 
 
@@ -50,6 +53,22 @@ class Nuisance:
 
     def effect(self, z: np.ndarray) -> np.ndarray:
         return z if self.prior == "normal" else 3 * ndtr(z) ** self.order
+
+    @property
+    def typical(self) -> float:
+        """The value at which the effect has its mean, for a width of one."""
+        return self._at_effect(0.0)
+
+    @property
+    def raised(self) -> float:
+        """The value at which the effect is one standard deviation higher."""
+        return self._at_effect(1.0)
+
+    def _at_effect(self, n_sigma: float) -> float:
+        if self.prior == "normal":
+            return n_sigma
+        mean, mean_square = 1 / (self.order + 1), 1 / (2 * self.order + 1)
+        return float(self.value(ndtri((mean + n_sigma * (mean_square - mean**2) ** 0.5) ** (1 / self.order))))
 
 
 def _row(*arguments: Any, **options: Any) -> Any:
@@ -97,27 +116,35 @@ class Nuisances:
         "the FWHM by which every source is smeared",
         "uniform",
         1e9,
-        (SOURCE_ARCSEC, SOURCE_ARCSEC),
         order=2,
         shapes_sources=True,
     )
     extended_fraction: float = _row(
-        "the share of the sources above the top bin that are a beam across", "uniform", 1, (0.15, 0.15)
+        "the share of the sources above the top bin that are a beam across", "uniform", 1, shapes_sources=True
     )
     clustering: float = _row("w(1 deg), with slope -0.8, at every flux", "root", 0.02, (1.5e-3, 1.5e-3), order=2)
     noise_tails: float = _row(
-        "the sd of ln of the noise level on scales of 10 beams, which gives the noise heavy tails",
+        "the fractional rms of the noise level on scales of 10 beams, which gives the noise heavy tails",
         "uniform",
         0.3,
         order=2,
     )
-    fine_tails: float = _row("the same for the noise on scales under 1.4 beams alone", "uniform", 0.6, order=2)
+    steady_noise: float = _row("the share of the noise's variance that takes no part in that", "uniform", 0.9)
+    fine_tails: float = _row("`noise_tails` for the noise on scales under 1.4 beams alone", "uniform", 0.6, order=2)
     uv_coverage: float = _row(
         "the fractional error of what an estimated dirty beam adds to the restoring beam",
         "two-sided",
         1,
         shapes_sources=True,
     )
+    size_scale: float = _row(
+        "ln of the sources' sizes; without it they are points", "normal", 1.5, (0.6, 0.6), shapes_sources=True
+    )
+    size_slope: float = _row("the slope of ln(size) on ln(flux)", "normal", 0.3, (0.08, 0.08), shapes_sources=True)
+    doubles: float = _row(
+        "the share of doubles among the sources wider than the beam", "uniform", 1, (0.6, 0.6), shapes_sources=True
+    )
+    sizes: Sizes = field(default_factory=Sizes)  # the centre of those three priors
     order: tuple[str, ...] = field(default=(), repr=False, metadata={WHEN_ABSENT: _FORMAT_1_ORDER})
 
     def __post_init__(self) -> None:
@@ -130,7 +157,8 @@ class Nuisances:
         """The defaults for a real map. Whatever the user could not supply gets a wide prior."""
         known = {"psf": psf_known, "noise_map": noise_known}
         widths: dict[str, Any] = {name: row.usual[not known[row.needs]] for name, row in TABLE.items()}
-        widths["source_size_arcsec"] = max(SOURCE_ARCSEC, _SMEARING_ARCSEC_HZ / frequency_hz)
+        if (smearing_arcsec := _SMEARING_ARCSEC_HZ2 / frequency_hz**2) > _LEAST_SMEARING_ARCSEC:
+            widths["source_size_arcsec"] = smearing_arcsec
         return cls(**widths)
 
     @cached_property
@@ -159,6 +187,12 @@ class Nuisances:
         for name, own in self.columns.items():
             effects[..., own] = TABLE[name].effect(z[..., own])
         return effects
+
+    def kinds(self, values: Values, survey: Survey, top_ujy: float, flux_ujy: np.ndarray) -> np.ndarray:
+        """The share of each kind of source at each flux, for bins that end at ``top_ujy``."""
+        scale, slope, doubles, extended = (float(values[name][0]) for name in KIND_NUISANCES)
+        sizes_arcsec = self.sizes.quantiles_arcsec(flux_ujy, survey.frequency_hz, scale, slope) * bool(self.size_scale)
+        return kind_shares(sizes_arcsec / survey.beam.fwhm_arcsec, doubles, extended * (flux_ujy > top_ujy))
 
 
 TABLE: dict[str, Nuisance] = {one.name: one.metadata["row"] for one in fields(Nuisances) if "row" in one.metadata}

@@ -11,10 +11,19 @@ _BELOW, _ABOVE = 10, 1000  # how far the sky reaches past the lowest and highest
 
 
 def central_counts(
-    frequency_hz: float, bins: FluxBins, limits_ujy: tuple[float, float] | None = None, table: CountCurve | None = None
+    frequency_hz: float,
+    bins: FluxBins,
+    limits_ujy: tuple[float, float] | None = None,
+    table: CountCurve | None = None,
+    noise_ujy: float | None = None,
 ) -> CountCurve:
-    """The T-RECS-like counts, or a user's ``table``, continued past its ends with their shape."""
-    s_min, s_max = limits_ujy or (bins.s_lo_ujy / _BELOW, bins.s_hi_ujy * _ABOVE)
+    """The T-RECS-like counts, or a user's ``table``, continued past its ends with their shape.
+
+    With a map's ``noise_ujy``, the sky spans that map's default bins as well as the user's.
+    """
+    default = bins if noise_ujy is None else FluxBins.for_noise(noise_ujy)
+    span = min(bins.s_lo_ujy, default.s_lo_ujy) / _BELOW, max(bins.s_hi_ujy, default.s_hi_ujy) * _ABOVE
+    s_min, s_max = limits_ujy or span
     centre = trecs_like(frequency_hz, s_min, s_max)
     reach = np.exp(centre.ln_s[[0, -1]])
     if reach[0] >= reach[1] or (limits_ujy is None and not reach[0] <= bins.s_lo_ujy < bins.s_hi_ujy <= reach[1] / 2):
@@ -31,7 +40,11 @@ def central_counts(
     return centre.times(np.exp(np.interp(centre.ln_s, table.ln_s[inside], offsets[inside])))
 
 
-def count_prior(centre: CountCurve, bins: FluxBins, widen: float = 1.0, spread: Spread | None = None) -> CountPrior:
+def count_prior(
+    centre: CountCurve, bins: FluxBins, widen: float = 1.0, spread: Spread | None = None, noise_ujy: float | None = None
+) -> CountPrior:
+    """With a map's ``noise_ujy``, the widths are scaled to its default bins, and not to those that the user chose."""
     if not 0 < widen <= 3:
         raise Refusal(f"--widen must lie above 0 and at most at 3, not {widen}.")
-    return CountPrior.around(centre, bins.range_ujy, (spread or Spread()).widened(widen))
+    scaled_to = bins if noise_ujy is None else FluxBins.for_noise(noise_ujy)
+    return CountPrior.around(centre, scaled_to.range_ujy, (spread or Spread()).widened(widen), bins.s_hi_ujy)

@@ -1,7 +1,9 @@
 """Map number k of a recipe, as a pure function."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -9,11 +11,12 @@ from bayes.curve import CountCurve
 from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.simulation.imaging import Emission, Images, imager
 from radiocnn.simulation.nuisances import Nuisances
-from radiocnn.simulation.skies import Sky, SourceList, Sources, density_field, draw_fluxes, scatter
+from radiocnn.simulation.skies import Sky, SourceList, Sources, density_field, draw_fluxes, draw_kinds, scatter
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
 
 SPLITS = ("train", "validation", "calibration", "test")
+GAUSSIAN_BELOW = 0.15  # of the noise
 _BYTES_PER_PIXEL, _BYTES_PER_SOURCE = 130, 50
 
 
@@ -53,20 +56,29 @@ class Simulator:
     noise_contrast: float = 1.0
 
     @property
+    def faintest_ujy(self) -> float:
+        """Fainter sources are simulated as Gaussian noise."""
+        return min(self.bins.s_lo_ujy, GAUSSIAN_BELOW * self.survey.noise_ujy)
+
+    @property
     def area_deg2(self) -> float:
         return self.pixels**2 * self.survey.pixel_deg2
 
     @property
     def bytes_per_map(self) -> float:
         """Roughly the peak memory of ``simulate`` for the prior's central sky."""
-        n_sources = self.sky.centre.integrate(np.array([self.bins.s_lo_ujy, np.inf]))[0] * self.area_deg2
+        n_sources = self.sky.centre.integrate(np.array([self.faintest_ujy, np.inf]))[0] * self.area_deg2
         return _BYTES_PER_PIXEL * self.pixels**2 + _BYTES_PER_SOURCE * n_sources
 
     def generator(self, split: str, k: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(SPLITS.index(split), k)))
 
     def simulate(
-        self, split: str, k: int, population: CountCurve | None = None, fixed: dict[str, float] | None = None
+        self,
+        split: str,
+        k: int,
+        population: CountCurve | None = None,
+        fixed: Mapping[str, np.ndarray | float] | None = None,
     ) -> SimulatedMap:
         """Map ``k`` of a split. A ``population`` is drawn on top of the sky and returned apart, down to any flux.
 
@@ -77,7 +89,9 @@ class Simulator:
         curve = self.sky.draw(rng)
         nuisance_z = rng.standard_normal(len(self.nuisances.names))
         truth = Truth(curve, nuisance_z, math.exp(rng.uniform(*np.log(self.levels))))
-        values = self.nuisances.values(nuisance_z) | {name: np.array([value]) for name, value in (fixed or {}).items()}
+        values = self.nuisances.values(nuisance_z) | {
+            name: np.atleast_1d(value) for name, value in (fixed or {}).items()
+        }
         shape = (self.pixels, self.pixels)
         density = density_field(shape, self.survey.pixel_arcsec, float(values["clustering"][0]), rng)
         sources = self._sources(curve, density, rng)
@@ -102,7 +116,7 @@ class Simulator:
 
     def _sources(self, curve: CountCurve, density: np.ndarray, rng: np.random.Generator) -> Sources:
         if not isinstance(self.sky, SourceList):
-            return scatter(draw_fluxes(curve, self.bins.s_lo_ujy, self.area_deg2, rng), density, rng)
+            return scatter(draw_fluxes(curve, self.faintest_ujy, self.area_deg2, rng), density, rng)
         if self.sky.x is None or self.sky.y is None:
             return scatter(self.sky.flux_ujy, density, rng)
         return Sources(self.sky.x, self.sky.y, self.sky.flux_ujy)
@@ -115,16 +129,14 @@ class Simulator:
         values: dict[str, np.ndarray],
         rng: np.random.Generator,
     ) -> Emission:
-        extended = None
-        if fraction := float(values["extended_fraction"][0]):
-            bright = np.flatnonzero(sources.flux_ujy > self.bins.s_hi_ujy)
-            chosen = bright[rng.random(len(bright)) < fraction]
-            extended, flux_ujy = sources[chosen], sources.flux_ujy.copy()
-            flux_ujy[chosen] = 0
-            sources = Sources(sources.x, sources.y, flux_ujy)
+        kinds = None
+        if self.nuisances.size_scale or values["extended_fraction"][0]:
+            kinds = draw_kinds(
+                sources.flux_ujy, partial(self.nuisances.kinds, values, self.survey, self.bins.s_hi_ujy), rng
+            )
         if isinstance(self.sky, SourceList):
-            return Emission(sources, extended)
-        below = np.array([0, self.bins.s_lo_ujy])
+            return Emission(sources, kinds)
+        below = np.array([0, self.faintest_ujy])
         mean, shot_noise = (float(curve.integrate(below, power)[0]) * self.survey.pixel_deg2 for power in (1, 2))
         glow = (density * mean).repeat(2, axis=0).repeat(2, axis=1) if mean and values["clustering"][0] else mean
-        return Emission(sources, extended, glow, shot_noise)
+        return Emission(sources, kinds, glow, shot_noise)

@@ -1,6 +1,7 @@
 """Skies: sources drawn from count curves, with or without clustering."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numba
@@ -13,7 +14,7 @@ from radiocnn.simulation.spectra import gaussian_field, variance, wave_vectors
 
 CLUSTERING_SLOPE = 0.8
 _CELL_PX = 2  # the density of sources is constant over cells of this side
-_FLUX_STEPS_PER_DEX = 100
+_FLUX_STEPS_PER_DEX, _KIND_STEPS_PER_DEX = 100, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,22 @@ def draw_fluxes(curve: CountCurve, s_min_ujy: float, area_deg2: float, rng: np.r
     n_sources = rng.poisson(per_step * area_deg2)
     within = rng.random(n_sources.sum(), dtype=np.float32) * np.float32(edges[1] / edges[0] - 1)
     return np.repeat(edges[:-1].astype(np.float32), n_sources) * (1 + within)
+
+
+def draw_kinds(
+    flux_ujy: np.ndarray, shares_at: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    """The kind of each source, from the shares (n_flux, n_kinds) at any fluxes."""
+    if not len(flux_ujy):
+        return np.empty(0, np.int8)
+    steps = np.floor(np.log10(flux_ujy) * np.float32(_KIND_STEPS_PER_DEX)).astype(np.int32)
+    first = steps.min()
+    shares = shares_at(10 ** ((np.arange(first, steps.max() + 1) + 0.5) / _KIND_STEPS_PER_DEX))
+    above, steps = np.cumsum(shares[:, :0:-1], axis=1).astype(np.float32), steps - first
+    picks, kinds = rng.random(len(steps), dtype=np.float32), np.zeros(len(steps), np.int8)
+    resolved = np.flatnonzero(picks < above[:, -1].take(steps))
+    kinds[resolved] = (picks[resolved, None] < above[steps[resolved]]).sum(axis=1)
+    return kinds
 
 
 def scatter(flux_ujy: np.ndarray, density: np.ndarray, rng: np.random.Generator) -> Sources:

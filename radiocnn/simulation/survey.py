@@ -35,6 +35,7 @@ class Survey:
     """One value, whether it came from a preset, an antenna layout or a user's map.
 
     Without a ``psf`` the dirty beam is taken to be the restoring beam; without ``clean`` the map is not deconvolved.
+    ``spread`` is the largest fraction by which the beam or pixel of one of its fields differs from the survey's.
     """
 
     frequency_hz: float
@@ -45,6 +46,7 @@ class Survey:
     psf: PSF | None = None
     clean: Clean | None = None
     true_zero_level: bool = False
+    spread: float = 0.0
 
     def __post_init__(self) -> None:
         require_sampled(self.beam, self.pixel_arcsec, "The survey")
@@ -78,6 +80,10 @@ class Survey:
         return replace(self, beam=beam, noise_spectrum=spectrum / spectrum.mean(), psf=None)
 
     @property
+    def knows_psf(self) -> bool:
+        return self.psf is not None and not self.psf.estimated
+
+    @property
     def fwhm_px(self) -> float:
         return self.beam.fwhm_arcsec / self.pixel_arcsec
 
@@ -91,6 +97,11 @@ class Survey:
         if self.psf is not None:
             return self.psf.core
         return self.beam.stamp(self.pixel_arcsec, core_half_width(self.beam, self.pixel_arcsec))
+
+    @cached_property
+    def lobe_area(self) -> float:
+        """The area of the dirty beam's main lobe, in restoring beams, by the sum of its cubes."""
+        return float((self.dirty_beam**3).sum() / (replace(self, psf=None).dirty_beam ** 3).sum())
 
     @property
     def cycles_per_beam(self) -> np.ndarray:

@@ -1,8 +1,10 @@
 """A radio map, read in windows."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,8 +15,12 @@ from scipy import ndimage
 from bayes.curve import SPECTRAL_INDEX
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.beam import Beam
+from radiocnn.sky.geometry import pixel_areas_deg2, pixel_shapes
+from radiocnn.sky.steps import dither, value_step
 
-_ZERO_MARGIN = 4
+_PROBE_ROWS, _PROBE_PIXELS = 32, 2**16
+_AREA_BLOCK = 64
+_ZENITHAL = ("SIN", "NCP", "TAN", "ARC", "ZEA", "STG")
 _LATTICE = 32  # pixels between exact coordinate transformations
 _SAMPLE_PIXELS = 2**23
 
@@ -66,7 +72,8 @@ class RadioMap:
     """One image plane. ``read`` gives uJy/beam, with NaN wherever a pixel is blank, masked or has no rms.
 
     ``scale`` turns stored values into uJy/beam. With ``effective_frequency``, fluxes are brought from that map's
-    frequencies to ``frequency_hz`` along ``spectral_index``.
+    frequencies to ``frequency_hz`` along ``spectral_index``. If the map is ``dithered`` and its values come in steps,
+    each is spread about its step, which turns the rounding into white noise.
     """
 
     name: str
@@ -81,6 +88,8 @@ class RadioMap:
     masks: tuple[Region, ...] = field(default=())
     effective_frequency: "RadioMap | None" = None
     spectral_index: float = SPECTRAL_INDEX
+    dithered: bool = False
+    primary_beam: "RadioMap | None" = None  # of a map that is not corrected for it; ``read`` leaves it so
 
     @classmethod
     def from_array(
@@ -98,18 +107,78 @@ class RadioMap:
     def shape(self) -> tuple[int, int]:
         return self.pixels.shape[0], self.pixels.shape[1]
 
-    @property
+    @cached_property
+    def _probe(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """x, y and the stored value of some pixels, on rows spread over the map. Blanks are left out."""
+        ny, nx = self.shape
+        if ny * nx <= _PROBE_PIXELS:
+            rows, values = np.arange(ny), self._stored(Window(0, 0, ny, nx))
+        else:
+            rows = ((np.arange(_PROBE_ROWS) + 0.5) * ny / _PROBE_ROWS).astype(int)
+            values = np.vstack([self._stored(Window(int(row), 0, 1, nx)) for row in rows])
+        j, x = np.nonzero(np.isfinite(values))
+        return x, rows[j], values[j, x]
+
+    @cached_property
+    def middle(self) -> tuple[float, float]:
+        """x and y of the middle of the data, which may lie far from the middle of a mostly blank map."""
+        x, y, values = self._probe
+        data = values != 0 if self.zeros_are_blank and not self.stored_step else np.ones(len(x), bool)
+        if not data.any():
+            return (self.shape[1] - 1) / 2, (self.shape[0] - 1) / 2
+        return float(x[data].mean()), float(y[data].mean())
+
+    @cached_property
+    def pixel_shape(self) -> np.ndarray:
+        """The arcsec toward west and north (rows) of a pixel's sides (columns), at the ``middle``.
+
+        Imagers write zenithal projections, and count a beam's angle from north at their reference point.
+        """
+        shape = pixel_shapes(self.wcs, *self.middle)
+        if not pixel_areas_deg2(shape) > 0:
+            raise Refusal(f"{self.name} has its pixels off the sky of its own projection; mend its WCS.")
+        if self.wcs.wcs.ctype[0][5:8] in _ZENITHAL:
+            nominal = np.diag([-1, 1]) @ self.wcs.pixel_scale_matrix[[self.wcs.wcs.lng, self.wcs.wcs.lat]]
+            left, _, right = np.linalg.svd(shape @ np.linalg.inv(nominal))
+            return (left @ right).T @ shape
+        return shape
+
+    @cached_property
     def pixel_arcsec(self) -> float:
-        return math.sqrt(abs(np.linalg.det(self.wcs.pixel_scale_matrix))) * 3600
+        """The side of a square of a pixel's area."""
+        return float(f"{math.sqrt(pixel_areas_deg2(self.pixel_shape)) * 3600:.7g}")
 
     @property
+    def distortion(self) -> float:
+        """The most by which a side of a pixel with data differs from its length at the ``middle``, as a fraction."""
+        x, y = (axis[:: len(axis) // 500 + 1] for axis in self._probe[:2])
+        relative = pixel_shapes(self.wcs, x, y) @ np.linalg.inv(self.pixel_shape)
+        sides = np.linalg.svd(relative[np.isfinite(relative).all(axis=(1, 2))], compute_uv=False)
+        return float(np.abs(sides - 1).max(initial=0))
+
+    @cached_property
     def pixel_beam(self) -> Beam:
-        """The beam along the pixel axes, which differ from the sky's on a rotated or flipped grid."""
+        """The beam on square pixels of the same area. On a rotated, flipped or oblong grid it is not the sky's."""
         if self.beam is None:
             raise Refusal(f"{self.name} states no beam; give it with --beam, such as --beam 15arcsec.")
-        to_sky = np.diag([-1, 1]) @ self.wcs.pixel_scale_matrix[[self.wcs.wcs.lng, self.wcs.wcs.lat]]
-        to_pixels = np.linalg.inv(to_sky * 3600 / self.pixel_arcsec)
+        to_pixels = np.linalg.inv(self.pixel_shape / self.pixel_arcsec)
         return Beam.from_covariance(to_pixels @ self.beam.covariance_arcsec2 @ to_pixels.T)
+
+    @cached_property
+    def stored_step(self) -> float:
+        """The step in which the stored values come, or zero."""
+        values = self._probe[2]
+        return value_step(values, robust_rms(values[values != 0])) if values.any() else 0.0
+
+    def area_deg2(self, window: Window, valid: np.ndarray) -> float:
+        """Of a window's ``valid`` pixels, each with its own area."""
+        starts = [np.arange(0, n, _AREA_BLOCK) for n in valid.shape]
+        numbers = np.add.reduceat(np.add.reduceat(valid, starts[1], 1, np.int32), starts[0], 0)
+        y, x = ((at + np.minimum(at + _AREA_BLOCK, n) - 1) / 2 for at, n in zip(starts, valid.shape, strict=True))
+        areas = pixel_areas_deg2(
+            pixel_shapes(self.wcs, *np.meshgrid(window.x0 + window.step * x, window.y0 + window.step * y))
+        )
+        return float((numbers * np.nan_to_num(areas, nan=(self.pixel_arcsec / 3600) ** 2)).sum()) * window.step**2
 
     def windows(self, side: int = 2048, step: int = 1) -> Iterator[Window]:
         """Windows that cover the map once, in a fixed order."""
@@ -122,10 +191,9 @@ class RadioMap:
         window = window or Window(0, 0, *self.shape)
         values = self._stored(window)
         if self.zeros_are_blank and (values == 0).any():
-            # Blanks come in patches; a lone zero is a measurement in a map that was rounded.
-            zeros = np.nan_to_num(self._stored(window.grown(_ZERO_MARGIN))) == 0
-            patches = ndimage.maximum_filter(ndimage.minimum_filter(zeros, 3), 7) & zeros
-            values[patches[_ZERO_MARGIN:-_ZERO_MARGIN, _ZERO_MARGIN:-_ZERO_MARGIN]] = np.nan
+            values[self._zero_patches(window)] = np.nan
+        if self.dithered and self.stored_step:
+            values += self.stored_step * dither(window.rows, window.columns, zlib.crc32(self.wcs.wcs.crval.tobytes()))
         values *= self.scale * self._flux_correction(window)
         if self.rms is not None:
             values[np.isnan(self.read_rms(window))] = np.nan
@@ -167,9 +235,10 @@ class RadioMap:
     def summary(self) -> dict[str, Any]:
         """What ``radiocnn inspect`` prints. Past 8 million pixels, the rms rests on an even sample of them."""
         stride = math.ceil(self.shape[0] * self.shape[1] / _SAMPLE_PIXELS)
-        n_valid, samples = 0, []
+        n_valid, area_deg2, samples = 0, 0.0, []
         for window in self.windows():
             values = self.read(window)
+            area_deg2 += self.area_deg2(window, np.isfinite(values))
             values = values[np.isfinite(values)]
             n_valid += len(values)
             samples.append(values[::stride].copy())
@@ -183,8 +252,21 @@ class RadioMap:
             "frequency_hz": self.frequency_hz,
             "rms_ujy": robust_rms(np.concatenate(samples)) if n_valid else None,
             "valid_fraction": n_valid / (self.shape[0] * self.shape[1]),
-            "area_deg2": n_valid * (self.pixel_arcsec / 3600) ** 2,
+            "area_deg2": area_deg2,
         }
+
+    def _zero_patches(self, window: Window) -> np.ndarray:
+        """Blanks come in patches. In a map that was rounded, zeros within a beam or two are measurements."""
+        half = 1
+        if self.stored_step:
+            half = math.ceil(1.5 * self.beam.bmaj_arcsec / self.pixel_arcsec / window.step) if self.beam else 5
+        margin = 2 * (half := min(half, 50)) + 2
+        stored = self._stored(window.grown(margin))
+        zeros = np.nan_to_num(stored) == 0
+        patches = ndimage.maximum_filter(ndimage.minimum_filter(zeros, 2 * half + 1), 2 * half + 5)
+        if self.stored_step:  # else every zero near the map's edge would join the patch beyond it
+            patches &= ndimage.maximum_filter(ndimage.minimum_filter(zeros, 2 * half + 1) & (stored == 0), 4 * half + 1)
+        return (patches & zeros)[margin:-margin, margin:-margin]
 
     def _aligned(self, wcs: WCS) -> bool:
         x, y = np.meshgrid([0, self.shape[1] / 2, self.shape[1]], [0, self.shape[0] / 2, self.shape[0]])

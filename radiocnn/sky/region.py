@@ -25,6 +25,17 @@ class ImageRegion:
 
 
 @dataclass(frozen=True, eq=False)
+class Below:
+    """Where an image is under a value, or has none."""
+
+    image: RadioMap
+    value: float
+
+    def covers(self, wcs: WCS, window: Window) -> np.ndarray:
+        return ~(self.image.read_on(wcs, window) >= self.value)
+
+
+@dataclass(frozen=True, eq=False)
 class Outside:
     region: Region
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from radiocnn.preparation.field import MapOptions
+from radiocnn.preparation.fields import Job, Maps, files_of, listed_jobs
 from radiocnn.runtime.output import require_free, whole
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
@@ -62,6 +63,9 @@ class Delivery:
         return counts
 
 
+_DELIVERY = {field.name for field in fields(Delivery)} - {"shaping"}
+
+
 def require_seed(seed: int | None) -> None:
     if seed is not None and not 0 <= seed < 2**63:
         raise Refusal(f"--seed must be a whole number from 0 up, not {seed}.")
@@ -73,10 +77,19 @@ def split_options(out: str | Path | None, options: dict[str, Any], **shaping: An
     ``shaping`` is every other argument that shapes the result: ``maps``, ``model``, ``settings`` and so on, with
     ``listed`` for files that only a list names. An unknown one of ``options`` is a ``TypeError``, as usual.
     """
-    names = {field.name for field in fields(Delivery)} - {"shaping"}
-    of_map = MapOptions(
-        **{name: value for name, value in options.items() if name not in names or name == "spectral_index"}
-    )
-    of_delivery = {name: value for name, value in options.items() if name in names}
-    given = {name: value for name, value in shaping.items() if value is not None}
+    of_map, given = _of_map(options), {name: value for name, value in shaping.items() if value is not None}
+    of_delivery = {name: value for name, value in options.items() if name in _DELIVERY}
     return of_map, Delivery(out, **of_delivery, shaping=vars(of_map) | given)
+
+
+def survey_job(
+    maps: Maps, field_list: str | Path | None, out: str | Path | None, options: dict[str, Any], **shaping: Any
+) -> tuple[list[Job], Delivery]:
+    """As ``split_options``, but with each of the maps and its own options."""
+    jobs = listed_jobs(maps, field_list, _of_map(options))
+    shaping |= {"maps": [image for image, _ in jobs], "field_list": field_list, "listed": field_list and files_of(jobs)}
+    return jobs, split_options(out, options, **shaping)[1]
+
+
+def _of_map(options: dict[str, Any]) -> MapOptions:
+    return MapOptions(**{name: one for name, one in options.items() if name not in _DELIVERY - {"spectral_index"}})

@@ -6,6 +6,7 @@ from typing import Any
 
 from radiocnn.data.recipe import load_recipe
 from radiocnn.preparation.field import Field
+from radiocnn.preparation.fields import Fields
 from radiocnn.runtime.progress import advance
 from radiocnn.sky.counts import Counts
 from radiocnn.workflows.delivery import Delivery
@@ -27,6 +28,7 @@ def demo(out: str | Path | None = None, **options: Any) -> Counts:
     model = load_model(_SURVEY)
     from radiocnn.model.prediction import observe, predict
 
-    counts = predict(model, observe(model, Field(mock.restored, mock.residual)), delivery.rng)
+    field = Field(mock.restored, mock.residual)
+    counts = predict(model, observe(model, field), delivery.rng).noting(**Fields.of(field).meta)
     delivery = replace(delivery, shaping={"maps": [mock.restored], "residual": mock.residual, "model": _SURVEY})
     return delivery.deliver(counts.noting(truth=mock.realised.tolist()), mock.write)

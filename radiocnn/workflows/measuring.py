@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,11 @@ import numpy as np
 from radiocnn.data.recipe import Recipe
 from radiocnn.data.store import recipe_digest
 from radiocnn.data.tiles import TILE
-from radiocnn.preparation.field import Field, open_field
+from radiocnn.histogram.screening import screened
+from radiocnn.histogram.settings import FitSettings
+from radiocnn.histogram.setup import Setup
+from radiocnn.preparation.field import require_undistorted
+from radiocnn.preparation.fields import Fields, Maps, open_fields
 from radiocnn.preparation.matching import match_survey
 from radiocnn.registry.runs import recording
 from radiocnn.runtime.parallel import cluster
@@ -22,9 +27,8 @@ from radiocnn.simulation.simulator import Simulator
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
 from radiocnn.sky.counttable import read_count_table
-from radiocnn.sky.mapfile import MapLike
 from radiocnn.sky.units import Amount
-from radiocnn.workflows.delivery import split_options
+from radiocnn.workflows.delivery import survey_job
 from radiocnn.workflows.keeping import load_model, register, require_names
 from radiocnn.workflows.model_runs import FEWEST_MAPS, assess_and_register, log_data, name_from
 
@@ -42,9 +46,10 @@ _UNEVEN_NOISE = 0.08  # the error of a noise level that has to be estimated from
 
 
 def measure(
-    map: MapLike,
+    map: Maps = (),
     *,
     out: str | Path | None = None,
+    field_list: str | Path | None = None,
     name: str | None = None,
     alias: str | None = None,
     network: str = "pooled",
@@ -59,19 +64,21 @@ def measure(
 ) -> Counts:
     """Match a survey to the map, simulate it, train, calibrate, register the model as ``name``, infer and report.
 
-    ``prior_table`` and ``widen`` centre and widen the prior. ``options`` are ``MapOptions`` and ``Delivery``.
+    Several maps, or a ``field_list``, get one model and one result. ``prior_table`` and ``widen`` centre and widen the
+    prior. ``options`` are ``MapOptions`` and ``Delivery``.
     """
-    map_options, delivery = split_options(out, options)
+    shaping = {"network": network, "quick": quick, "training_maps": training_maps, "flux_range": flux_range}
+    jobs, delivery = survey_job(map, field_list, out, options, prior_table=prior_table, widen=widen, **shaping)
     bins = FluxBins.parse(flux_range) if flux_range is not None else None
-    field = open_field(map, map_options)
-    name = name or name_from(field.name, "-model")
+    fields = open_fields(jobs, field_list is not None)
+    name = name or name_from(str(field_list or fields.first.name), "-model")
     require_names(name, alias)
-    recipe = matched_recipe(field, bins, prior_table, widen, delivery.seed, quick)
+    recipe = matched_recipe(fields, bins, FitSettings(prior_table=prior_table, widen=widen), delivery.seed, quick)
     if training_maps or network == "paper":
         recipe = recipe.resized(train=training_maps or _PAPER_MAPS // (4 if quick else 1))
     from radiocnn.model.evaluation import calibrated
-    from radiocnn.model.prediction import observe, predict
     from radiocnn.model.training import settings_of
+    from radiocnn.model.union import count_fields
     from radiocnn.report.calibration_report import write_calibration_report
     from radiocnn.report.results import write_result
 
@@ -85,38 +92,38 @@ def measure(
         model, history = train_head(recipe, network, quick, delivery.seed, work)
         run.log_curves(history)
         model = calibrated(replace(model, margin=_QUICK_MARGIN if quick else 1.0), recipe, work).named(name)
-        observed = observe(model, replace(field, psf=None, noise_map=None))  # exactly as infer would read it
-        counts = predict(model, observed, delivery.rng).noting(inputs=field.inputs)
-        assessment = None if quick else assess_and_register(model, recipe, run, work, name, alias)
-        model = assessment.model if assessment else register(model, run, name, alias)
-        counts = delivery.deliver(
-            counts.noting(model=model.label),
-            (lambda folder: write_calibration_report(assessment, folder, "calibration.html")) if assessment else None,
-        )
+        with count_fields(model, fields, jobs, delivery.seed) as counts:  # exactly as infer would
+            assessment = None if quick else assess_and_register(model, recipe, run, work, name, alias)
+            model = assessment.model if assessment else register(model, run, name, alias, provisional=True)
+            extras = partial(write_calibration_report, assessment, name="calibration.html") if assessment else None
+            counts = delivery.deliver(counts.noting(model=model.label), extras)
         with tempfile.TemporaryDirectory() as folder:
             write_result(counts, Path(folder))
             run.log_folder(Path(folder), "result")
     return counts
 
 
-def matched_recipe(
-    field: Field, bins: FluxBins | None, prior_table: str | Path | None, widen: float, seed: int, quick: bool
-) -> Recipe:
-    """Simulations of the map's own survey. Larger maps have smaller errors, so their models get more of them."""
-    table = read_count_table(prior_table) if prior_table else None
-    match = match_survey(field)
-    bins = bins or FluxBins.for_noise(match.survey.noise_ujy)
-    prior = count_prior(central_counts(field.frequency_hz, bins, table=table), bins, widen)
+def matched_recipe(fields: Fields, bins: FluxBins | None, settings: FitSettings, seed: int, quick: bool) -> Recipe:
+    """Simulations of the fields' own survey, once a P(D) fit of a sample has shown that they are worth making.
+
+    Larger surveys have smaller errors, so their models get more maps.
+    """
+    fields.attempt(lambda i: require_undistorted(fields.used[i]))
+    match = match_survey(fields)
+    setup = Setup.of(fields, bins, settings, match)
+    survey, bins, nuisances = screened(setup, settings)
+    table = read_count_table(settings.prior_table, survey.frequency_hz) if settings.prior_table else None
+    centre = central_counts(survey.frequency_hz, bins, table=table, noise_ujy=survey.noise_ujy)
+    prior = count_prior(centre, bins, settings.widen, noise_ujy=survey.noise_ujy)
     lo, hi = match.level_range
-    nuisances = (
-        match.nuisances if lo == hi else replace(match.nuisances, noise=max(match.nuisances.noise, _UNEVEN_NOISE))
-    )
-    simulator = Simulator(match.survey, prior, bins, nuisances, 4 * TILE, seed, (lo, hi))
-    n_tiles = match.levels.measured.sum() * (match.levels.block_px / match.step / TILE) ** 2
+    if lo < hi:
+        nuisances = replace(nuisances, noise=max(nuisances.noise, _UNEVEN_NOISE))
+    simulator = Simulator(survey, prior, bins, nuisances, 4 * TILE, seed, (lo, hi))
+    n_tiles = match.n_pixels / TILE**2
     n_train = _QUICK_MAPS if quick else int(np.clip(round(_MAPS_PER_TILE * n_tiles, -2), *_TRAINING_MAPS))
     side = int(np.clip(math.ceil(math.sqrt(n_tiles)), 2, _QUICK_TEST_SIDE if quick else _LARGEST_TEST_SIDE))
     n_maps = (n_train, FEWEST_MAPS, _QUICK_CALIBRATION_MAPS if quick else _CALIBRATION_MAPS, 2 * FEWEST_MAPS)
-    return Recipe(Path(field.name).name, simulator, n_maps, test_pixels=side * TILE)
+    return Recipe(Path(fields.name).name, simulator, n_maps, test_pixels=side * TILE)
 
 
 def train_head(recipe: Recipe, network: str, quick: bool, seed: int, work: Path) -> "tuple[Model, History]":

@@ -22,7 +22,7 @@ from radiocnn.sky.radiomap import RadioMap
 # Text under these names is a file even if there is none. Under any other, it has to look like one.
 _FILE_OPTIONS = (
     *("maps", "field_list", "listed", "catalogue", "footprint", "prior_table"),
-    *("residual", "psf", "noise_map", "rms_map", "weight_map", "mask", "frequency_map"),
+    *("residual", "psf", "noise_map", "rms_map", "weight_map", "mask", "frequency_map", "primary_beam"),
 )
 _MODEL_OPTIONS = ("model", "survey")
 _LONGEST_ARRAY = 32

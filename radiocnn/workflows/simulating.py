@@ -67,6 +67,7 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
 
     def as_map(pixels: np.ndarray, name: str) -> RadioMap:
         image = RadioMap.from_array(pixels, survey.pixel_arcsec, survey.beam, survey.frequency_hz, f"{name}.fits")
+        image.wcs.wcs.crval = _field_centre(k, simulator.pixels * survey.pixel_arcsec / 3600)
         return replace(image, zeros_are_blank=False)
 
     restored = as_map(made.images.restored, "restored")
@@ -77,7 +78,7 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
     return MockField(
         restored,
         as_map(made.images.residual, "residual"),
-        as_map(whole_psf(survey, simulator.pixels), "psf") if survey.psf else None,
+        as_map(whole_psf(survey, simulator.pixels), "psf") if survey.knows_psf else None,
         as_map(simulator.noise_map(split, k, made), "noise_map"),
         as_map(made.level * survey.noise_ujy, "rms_map") if isinstance(made.level, np.ndarray) else None,
         simulator.bins,
@@ -88,14 +89,21 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
     )
 
 
+def _field_centre(k: int, side_deg: float) -> tuple[float, float]:
+    """RA and Dec on a grid from the CNN paper's field, so that maps do not overlap while the sky has room."""
+    spacing_deg = min(1.6 * side_deg, 100)
+    row, column = divmod(k, int(200 / spacing_deg))  # a parallel at Dec -55 is 206 degrees long
+    return (315 + column * spacing_deg * 360 / 200) % 360, -55 + row * spacing_deg % 110
+
+
 def _some_of(sources: Sources, curve: CountCurve, recipe: Recipe, split: str, k: int) -> Sources:
-    """A random fraction of the sky. Sources below the lowest bin were imaged as noise, and get positions now."""
+    """A random fraction of the sky. The faintest sources were imaged as noise, and get positions now."""
     simulator, fraction = recipe.simulator_of(split), recipe.population or 0.0
     rng = simulator.generator(split, k).spawn(3)[2]
     chosen = sources[rng.random(len(sources.x)) < fraction]
-    if not sources.flux_ujy.min(initial=np.inf) >= simulator.bins.s_lo_ujy * 0.999 > np.exp(curve.ln_s[0]):
+    if not sources.flux_ujy.min(initial=np.inf) >= simulator.faintest_ujy * 0.999 > np.exp(curve.ln_s[0]):
         return chosen
-    faint = draw_fluxes(curve.between(0, simulator.bins.s_lo_ujy).times(fraction), 1e-9, simulator.area_deg2, rng)
+    faint = draw_fluxes(curve.between(0, simulator.faintest_ujy).times(fraction), 1e-9, simulator.area_deg2, rng)
     return chosen + scatter(faint, np.ones((simulator.pixels // 2,) * 2, np.float32), rng)
 
 
