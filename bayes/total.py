@@ -1,7 +1,8 @@
 """The P(D) fit: counts, noise and zero level from the histograms of a map's noise zones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numba
 import numpy as np
@@ -40,8 +41,12 @@ class Zone:
     def lowest_noise_ujy(self) -> float:
         return self.noise_ujy * min(np.exp(-_NOISE_REACH * self.noise_sd), _TAILS_REACH)
 
-    def deflection(self, grid: FluxGrid, edges_ujy: np.ndarray | None = None) -> Deflection:
-        edges_ujy = self.histogram.edges_ujy if edges_ujy is None else edges_ujy
+    @cached_property
+    def own_deflection(self) -> Callable[[FluxGrid], Deflection]:
+        """Onto the zone's own histogram. Models of one flux range share it, since its kernel is slow to build."""
+        return cache(partial(self.deflection, edges_ujy=self.histogram.edges_ujy))
+
+    def deflection(self, grid: FluxGrid, edges_ujy: np.ndarray) -> Deflection:
         return Deflection(self.response, grid, Inversion.onto(edges_ujy, self.lowest_noise_ujy), self.centre_ujy)
 
 
@@ -80,7 +85,7 @@ class PofD:
 
     @cached_property
     def deflections(self) -> list[Deflection]:
-        return [zone.deflection(self.grid) for zone in self.zones]
+        return [zone.own_deflection(self.grid) for zone in self.zones]
 
     @cached_property
     def names(self) -> tuple[str, ...]:

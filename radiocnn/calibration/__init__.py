@@ -1,1 +1,1 @@
-"""Error bars that hold, and the test of whether a map fits a model. Arrays only."""
+"""Error bars that hold, and the test of whether a map fits a model."""

@@ -3,7 +3,41 @@
 import numpy as np
 from scipy import ndimage, stats
 
+from radiocnn.preparation.confusion import expected_power
+from radiocnn.preparation.masks import Thresholds
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.spectra import wave_vectors
+from radiocnn.simulation.survey import Survey
+
 _CHANCE = 1e-7  # in each of a few thousand cells
+_MARGIN, _MARGIN_UNKNOWN_PSF = 1.4, 2.5
+_TAPER_CELLS = 2.25  # over which a tile's taper spreads one wave
+
+
+def require_no_stripes(
+    spectrum: np.ndarray, n_tiles: float, survey: Survey, nuisances: Nuisances, limits: Thresholds, name: str
+) -> None:
+    """From the summed ``spectrum`` of tiles.
+
+    Stripes in a few of many fields are noise that varies at fine scales. Where that is simulated, they pass while
+    their share of the whitened variance is under the square of its allowed spread.
+    """
+    shape = (len(spectrum),) * 2
+    expected = np.add(*expected_power(survey, shape, limits.peel_ujy))
+    band = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec) < 1.1**2
+    excess, period_px = stripe_excess(spectrum, expected, band, n_tiles)
+    simulated = (nuisances.fine_tails / 2) ** 2 * band.sum() / _TAPER_CELLS / _chance(n_tiles)
+    if excess > max(_MARGIN if survey.knows_psf else _MARGIN_UNKNOWN_PSF, simulated):
+        raise Refusal(
+            f"{name} has stripes about {period_px * survey.pixel_arcsec:.3g} arcsec apart that the network cannot "
+            "explain; mask them with --mask, or count it with radiocnn pofd."
+        )
+
+
+def _chance(n_tiles: float) -> float:
+    n_modes = max(n_tiles, 0.3)
+    return float(stats.gamma.isf(_CHANCE, n_modes) / stats.gamma.median(n_modes))
 
 
 def stripe_excess(observed: np.ndarray, expected: np.ndarray, band: np.ndarray, n_tiles: float) -> tuple[float, float]:
@@ -18,7 +52,5 @@ def stripe_excess(observed: np.ndarray, expected: np.ndarray, band: np.ndarray, 
     ratio = observed / expected
     ratio /= np.maximum(ndimage.median(ratio, rings, np.arange(rings.max() + 1)), 1e-30)[rings]
     ratio *= band & (radius > 2.5)
-    n_modes = max(n_tiles, 0.3)
-    chance = stats.gamma.isf(_CHANCE, n_modes) / stats.gamma.median(n_modes)
     peak = np.unravel_index(ratio.argmax(), ratio.shape)
-    return float(ratio[peak] / chance), float(side / max(radius[peak], 1))
+    return float(ratio[peak] / _chance(n_tiles)), float(side / max(radius[peak], 1))

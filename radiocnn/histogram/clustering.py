@@ -53,6 +53,10 @@ def clustered_power(
         *resized,
         2 * math.hypot(nuisances.noise, 0.05) * noise,
         0.6 * nuisances.broad_noise * broad_scales(q) * noise,
+        0.6
+        * nuisances.broad_noise
+        * (0.1 / np.maximum(q, 0.01)) ** 1.2
+        * noise,  # unmeasured, it may rise as clustering does
         0.6 * nuisances.far_sidelobes * sidelobes,
         0.4 * nuisances.fine_sidelobes * q**2 * sidelobes,
         7.1 * (2 * nuisances.beam_width * q**2 + 0.3 * size_px2 * (kx**2 + ky**2)) * sources,

@@ -9,7 +9,8 @@ import numpy as np
 from bayes.least_squares import BestFit, best_fit, finite_differences
 from bayes.models import PowerLaw
 from bayes.nested import Posterior, sample
-from bayes.prior import draw_curves
+from bayes.prior import CountModel, draw_curves
+from bayes.sensitivity import step_response
 from bayes.stacking import Stack
 from bayes.total import TAILS_ONSET_Z, PofD
 from radiocnn.histogram.diagnosis import diagnosis
@@ -47,6 +48,10 @@ def require_described(problem: Problem, best: BestFit, what: str, mend: str | No
             seen = diagnosis(problem.histograms, [p[0] for p in problem.probabilities(best.z[None])])
             mend = f"{seen} (radiocnn inspect MAP --out DIR shows more)"
         raise Refusal(f"The model does not describe {what} (misfit {best.misfit:.0f} for {best.n_data} bins): {mend}.")
+
+
+def with_model(problem: Problem, model: CountModel) -> Problem:
+    return problem if model is problem.model else replace(problem, model=model)
 
 
 def without_covariance(problem: Problem) -> Any:
@@ -88,4 +93,5 @@ def counts_of(
         }
         for i, (histogram, p) in enumerate(zip(problem.histograms, problem.probabilities(best.z[None]), strict=True))
     }
-    return Counts.from_draws(draws, prior_draws, bins, meta, parameters).showing(histograms=fits)
+    response = step_response(lambda other: with_model(problem, other).residuals, model, best.z, bins.edges_ujy)
+    return Counts.from_draws(draws, prior_draws, bins, meta, parameters, response).showing(histograms=fits)

@@ -14,6 +14,7 @@ from bayes.least_squares import finite_differences, randomised_draws
 from bayes.nested import Posterior
 from bayes.response import Response
 from bayes.stacking import Stack, StackZone, Surroundings
+from radiocnn.calibration.discrepancy import POFD
 from radiocnn.histogram.beams import typical_values
 from radiocnn.histogram.binning import centre_and_width, coarse_histogram
 from radiocnn.histogram.fitting import counts_of, fit_best, require_described, run_sampler, without_covariance
@@ -34,7 +35,6 @@ Method = Literal["exact", "ordinary", "low-density", "high-density"]
 _FEWEST_IN_A_BIN = 12
 _N_OFFSETS = 128
 _N_TOTAL_DRAWS = 300
-_MOST_SOURCES = 2e6  # past this many, errors are taken not to shrink, since the model's own are as large
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def count_population(
     builder = _Builder(setup, pixels, positions, total, stacking.method)
     problem = builder.problem(image.offset, image.scatter, image.halo_ujy)
     first = fit_best(problem).z
-    covariances = [multinomial_covariance(h.fractions, min(h.total, _MOST_SOURCES)) for h in problem.histograms]
+    covariances = [multinomial_covariance(h.fractions, 1 / (1 / h.total + 1 / POFD.beams)) for h in problem.histograms]
     if stacking.method == "exact":
         moved = [
             (image.scatter + image.scatter_error, image.halo_ujy),

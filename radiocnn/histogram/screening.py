@@ -2,13 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from bayes.total import MOST_STEADY
+from radiocnn.calibration.stripes import require_no_stripes
+from radiocnn.data.power import tile_power
+from radiocnn.data.tiles import TILE, cut
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup
 from radiocnn.histogram.total import MAX_TAILS, fit_total
+from radiocnn.preparation.masks import Thresholds
+from radiocnn.preparation.prepare import Prepared
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
+from radiocnn.sky.radiomap import Window
 
 _FINE_TAILS = 0.45
 
@@ -19,7 +27,15 @@ def screened(setup: Setup, settings: FitSettings) -> tuple[Survey, FluxBins, Nui
     Where the noise has heavy tails, their prior is centred on the fit's value. Their cause, like a change of field,
     may well act more on some scales than on others.
     """
-    fit = fit_total(setup, Pixels.gather(setup, sample=True), settings)
+    spectra, n_tiles = [], []
+
+    def add_tiles(i: int, window: Window, prepared: Prepared) -> None:
+        if min(window.ny, window.nx) >= TILE:
+            tiles, valid = (cut(prepared.inner(array)) for array in (prepared.peeled, prepared.valid))
+            spectra.append(tile_power(tiles, valid, 1, (0.5, 1.5))[1])
+            n_tiles.append(valid.sum() / TILE**2)
+
+    fit = fit_total(setup, Pixels.gather(setup, add_tiles, sample=True), settings)
     found = dict(zip(fit.problem.names, fit.problem.parameters(fit.best.z[None])[0].tolist(), strict=True))
     tails = min(2 * found["noise_tails"], MAX_TAILS)
     uneven = tails > 0 or len(setup.match.parts) > 1
@@ -29,4 +45,9 @@ def screened(setup: Setup, settings: FitSettings) -> tuple[Survey, FluxBins, Nui
         steady_noise=MOST_STEADY * (tails > 0),
         fine_tails=_FINE_TAILS * uneven,
     )
+    if sum(n_tiles) > 0:
+        limits = Thresholds.of(setup.match.survey, setup.bins)
+        require_no_stripes(
+            np.sum(spectra, axis=0), sum(n_tiles), setup.match.survey, nuisances, limits, setup.fields.name
+        )
     return setup.match.survey, setup.bins, nuisances

@@ -2,13 +2,18 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bayes.deflection import MAX_FREQUENCIES
 from bayes.histogram import multinomial_covariance
+from bayes.least_squares import Residuals
+from bayes.prior import CountModel
 from bayes.response import Response
+from bayes.sensitivity import slopes_to_changes
 from bayes.total import PofD, Zone
+from radiocnn.calibration.discrepancy import POFD
 from radiocnn.histogram.beams import Beams, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import centre_and_width, coarse_histogram
 from radiocnn.histogram.covariance import Twin, simulated_covariance
@@ -68,6 +73,7 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     twin = Twin(replace(survey, noise_ujy=noise_ujy), curve, nuisances, setup.bins, level)
     median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
     covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.typical.restored)
+    covariance *= 1 + counts.sum() * survey.pixel_arcsec**2 / survey.beam.area_arcsec2 * len(first.zones) / POFD.beams
     errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
     covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
     correction = _uneven(first, z, i, spread / level, 0.0)
@@ -82,7 +88,15 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
     Adding their outer products to the covariance marginalises them to first order.
     """
     moved = [_moved(problem, z, i, beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
+    if beams.nuisances.far_sidelobes:  # an interferometer's map, and not an ideal one
+        changes = partial(POFD.changes, beams.survey.noise_ujy * level)
+        moved += list(slopes_to_changes(partial(_probabilities, problem, i), problem.model, z[0], changes).T)
     return np.vstack([*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation)])
+
+
+def _probabilities(problem: PofD, i: int, model: CountModel) -> Residuals:
+    alone = replace(problem, model=model)
+    return lambda z: alone.deflections[i].probabilities(alone.grid.moments(alone.curves(z)), *alone.nuisances(z, i))
 
 
 def _uneven(problem: PofD, z: np.ndarray, i: int, sources: float, noise: float) -> np.ndarray:

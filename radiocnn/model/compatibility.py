@@ -9,6 +9,7 @@ from radiocnn.data.tiles import TILE
 from radiocnn.model.model import Model
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
+from radiocnn.network.posterior import Fit
 from radiocnn.preparation.field import Field, require_undistorted
 from radiocnn.preparation.levels import Levels
 from radiocnn.preparation.matching import FREQUENCY_TOLERANCE
@@ -17,6 +18,7 @@ from radiocnn.runtime.refusal import Refusal
 OWN_MODEL = "train a model for it with radiocnn measure"
 _PIXEL_TOLERANCE, _BEAM_TOLERANCE = 0.03, 0.02
 _LEVEL_SLACK, _NOISE_TOLERANCE = 1.15, 1.5
+_CLEARLY_BETTER = 4.0  # in chi-squared
 _SAMPLE_SIDE = 6 * TILE
 _MOST_REFITS, _NEAR_ENOUGH = 3, 0.7  # the latter in standard deviations of the prior on the noise
 
@@ -50,38 +52,72 @@ def matching_step(model: Model, field: Field) -> int:
 
 
 def matching_levels(model: Model, field: Field, levels: Levels, step: int, small: bool) -> Levels:
-    """``levels`` over the model's noise. A ``small`` field is too small for the network to fit that."""
+    """``levels`` over the model's noise, or a refusal. A ``small`` field is too small for the network to fit that."""
     lo, hi = model.recipe.simulator.levels
     typical, doubt = (levels.over(model.survey), 1.0) if small else levels.against(model.survey)
-    if not lo / _NOISE_TOLERANCE < typical < hi * _NOISE_TOLERANCE * doubt:
+    tolerance = _LEVEL_SLACK**2 if small else _NOISE_TOLERANCE
+    found = None if lo / tolerance < typical < hi * tolerance * doubt else typical
+    fitted = levels
+    if found is None:
+        fitted = _ranged(model, levels, typical) if small else fitted_levels(model, field, levels, step)
+        if not small and not lo / _LEVEL_SLACK < typical < hi * _LEVEL_SLACK:
+            found = _better_level(model, field, step, fitted, typical)
+    if found is not None:
         noise = model.survey.noise_ujy
         span = f"{lo * noise:.3g}" + (f" to {hi * noise:.3g}" if hi > lo else "")
         raise Refusal(
-            f"{field.name} has about {typical * noise:.3g} uJy/beam of noise and the model {model.label} "
+            f"{field.name} has about {found * noise:.3g} uJy/beam of noise and the model {model.label} "
             f"{span}; {OWN_MODEL}."
         )
-    if isinstance(model.network, PaperNetwork):  # it cannot rescale fluxes, so it takes only parts with its own noise
-        fits = np.abs(np.log(levels.relative)) < math.log(_LEVEL_SLACK)
-        return replace(levels, relative=np.where(fits, 1.0, 2.0), usable=(0.5, 1.001))
-    levels = levels.within(lo / _LEVEL_SLACK, hi * _LEVEL_SLACK, float(np.clip(typical / math.sqrt(doubt), lo, hi)))
-    fitted = hi > lo and model.recipe.simulator.nuisances.noise and not small
-    return _refitted(model, field, step, levels) if fitted else levels
+    return fitted
 
 
-def _refitted(model: Model, field: Field, step: int, levels: Levels) -> Levels:
+def fitted_levels(model: Model, field: Field, levels: Levels, step: int) -> Levels:
     """Sources and their sidelobes inflate the finest detail. The network tells them from noise, on part of the map."""
-    assert isinstance(model.network, PooledNetwork)
     simulator = model.recipe.simulator
     lo, hi = simulator.levels
-    window = field.samples(step, 1, _SAMPLE_SIDE)[0].filling(TILE)
-    for _ in range(_MOST_REFITS):
-        prepared = model.preparer.window(field, levels, window)
-        if prepared is None or (tiles := model.network.summarise(prepared)).n_tiles < 1:
+    typical, doubt = levels.against(model.survey)
+    levels = _ranged(model, levels, typical / math.sqrt(doubt))
+    for _ in range(_MOST_REFITS if hi > lo and simulator.nuisances.noise else 0):
+        if (fit := _sample_fit(model, field, step, levels)) is None:
             break
-        fit = model.network.fit(model.network.zones(tiles), model.prior, (), 0, np.random.default_rng(0))
-        excess = float(simulator.nuisances.values(fit.best_nuisance_z)["noise"][0])
-        before = levels.scale
+        excess, before = float(simulator.nuisances.values(fit.best_nuisance_z)["noise"][0]), levels.scale
         levels = replace(levels, scale=float(np.clip(before * math.exp(excess), lo, hi)))
         if abs(math.log(levels.scale / before)) < _NEAR_ENOUGH * simulator.nuisances.noise:
             break
     return levels
+
+
+def _ranged(model: Model, levels: Levels, scale: float) -> Levels:
+    if isinstance(model.network, PaperNetwork):  # it cannot rescale fluxes, so it takes only parts with its own noise
+        fits = np.abs(np.log(levels.seen)) < math.log(_LEVEL_SLACK)
+        return replace(levels, relative=np.where(fits, 1.0, 2.0), gain=None, usable=(0.5, 1.001))
+    lo, hi = model.recipe.simulator.levels
+    return levels.within(lo / _LEVEL_SLACK, hi * _LEVEL_SLACK, float(np.clip(scale, lo, hi)))
+
+
+def _better_level(model: Model, field: Field, step: int, fitted: Levels, typical: float) -> float | None:
+    """A level outside the model's range, toward the ``typical`` one, at which the map fits clearly better.
+
+    Too much noise passes for more faint sources and sidelobes. Divided by its true level, such a map is just one of the
+    model's own with fainter sources, and needs no such coincidence.
+    """
+    if (own := _sample_fit(model, field, step, fitted)) is None:
+        return None
+    lo, hi = model.recipe.simulator.levels
+    tried = np.array([hi * _LEVEL_SLACK**n for n in (2.5, 4, 5.5)] if typical > hi else [lo / _LEVEL_SLACK**2.5])
+    misfits = []
+    for scale in tried.tolist():
+        usable = tuple(limit * scale / fitted.scale for limit in fitted.usable)
+        fit = _sample_fit(model, field, step, fitted.within(usable[0], usable[1], scale))
+        misfits.append(fit.misfit if fit else math.inf)
+    return float(tried[np.argmin(misfits)]) if min(misfits) < own.misfit - _CLEARLY_BETTER else None
+
+
+def _sample_fit(model: Model, field: Field, step: int, levels: Levels) -> Fit | None:
+    if not isinstance(model.network, PooledNetwork):
+        return None
+    prepared = model.preparer.window(field, levels, field.samples(step, 1, _SAMPLE_SIDE)[0].filling(TILE))
+    if prepared is None or (tiles := model.network.summarise(prepared)).n_tiles < 1:
+        return None
+    return model.fit(model.network.zones(tiles), False, 0, np.random.default_rng(0))

@@ -10,10 +10,16 @@ import numpy as np
 from radiocnn.calibration.coverage import Coverage
 from radiocnn.calibration.paper_errors import MapErrors, Residuals
 from radiocnn.calibration.widening import Widening
+from radiocnn.data.recipe import LabelledMap
 from radiocnn.data.store import MapSource
+from radiocnn.data.tiles import TileSums
+from radiocnn.model.compatibility import fitted_levels
 from radiocnn.model.model import Model
 from radiocnn.network.paper import PaperNetwork
+from radiocnn.preparation.field import Field
+from radiocnn.preparation.levels import measure_levels
 from radiocnn.runtime.work import Arrays, digest, pack, resumable_map, unpack_joined
+from radiocnn.sky.radiomap import RadioMap, Window
 
 _SIDES = (1, 5)  # in tiles, of the parts of each map that are tried besides the whole
 _TEST_DRAWS, _OTHER_DRAWS = 200, 80  # only a test needs intervals; a centre and a width take fewer draws
@@ -63,7 +69,7 @@ def run_trials(model: Model, data: MapSource, split: str, work: Path) -> Trials:
     size = int(np.clip(_TILES_PER_PIECE // per_map, 1, _MOST_MAPS_PER_PIECE))
     pieces = [range(start, min(start + size, n_maps)) for start in range(0, n_maps, size)]
     raw = replace(model, calibration=None)
-    folder = work / digest(raw.network, data.recipe.simulator_of(split))
+    folder = work / digest(raw.network, raw.discrepancy, data.recipe.simulator_of(split))
     paths = resumable_map(partial(_try_maps, raw, data, split, n_tiles), pieces, folder, f"Trying {split} maps")
     return Trials(n_tiles, **unpack_joined(paths))
 
@@ -73,12 +79,23 @@ def _first_tiles(n_wanted: int, n_tiles: int) -> np.ndarray:
     return (side[:, None] * math.isqrt(n_tiles) + side).ravel()
 
 
+def _as_inferred(model: Model, made: LabelledMap) -> TileSums:
+    """With the noise level that ``infer`` would find, and not the true one."""
+    survey, (lo, hi) = model.survey, model.recipe.simulator.levels
+    level: np.ndarray | float = lo
+    if lo < hi:
+        field = Field(RadioMap.from_array(made.restored, survey.pixel_arcsec, survey.beam, survey.frequency_hz))
+        levels = fitted_levels(model, field, measure_levels(field, 1), 1)
+        level = replace(levels, usable=(0, math.inf)).at(Window(0, 0, *made.restored.shape))[0]
+    return model.network.summarise(model.preparer.simulated(made.restored, made.residual, level))
+
+
 def _try_maps(model: Model, data: MapSource, split: str, n_tiles: tuple[int, ...], maps: range) -> bytes:
     rows: list[Arrays] = []
     n_draws = _TEST_DRAWS if split == "test" else _OTHER_DRAWS
     for k in maps:
         made = data.get(split, k)
-        tiles = model.network.summarise(model.preparer.simulated(made.restored, made.residual, made.truth.level))
+        tiles = _as_inferred(model, made)
         rate = made.truth.curve.integrate(model.bins.edges_ujy)
         cases = []
         for chosen in (_first_tiles(n, n_tiles[-1]) for n in n_tiles):
@@ -101,7 +118,8 @@ def _try_maps(model: Model, data: MapSource, split: str, n_tiles: tuple[int, ...
 
 
 def calibrated(model: Model, data: MapSource, work: Path) -> Model:
-    trials = run_trials(model, data, "calibration", work)
+    """On its own simulations, which have no discrepancy to hide the head's errors behind."""
+    trials = run_trials(replace(model, discrepancy=None), data, "calibration", work)
     areas = range(len(trials.n_tiles))
     if isinstance(model.network, PaperNetwork):
         whole = trials.residuals()
@@ -111,5 +129,6 @@ def calibrated(model: Model, data: MapSource, work: Path) -> Model:
             calibration=MapErrors(trials.n_tiles, residuals, whole.sigma, whole.hdi68, whole.sigma_l.mean(axis=0)),
         )
     pulls = [trials.coverage(replace(model, calibration=None), area).pulls for area in areas]
-    widening = Widening.learn(trials.n_tiles, pulls, list((trials.misfit / trials.n_features).T))
-    return replace(model, calibration=replace(widening, factors=model.margin * widening.factors))
+    return replace(
+        model, calibration=Widening.learn(trials.n_tiles, pulls, list((trials.misfit / trials.n_features).T))
+    )

@@ -19,6 +19,7 @@ _FORMAT_1_FEATURES = {
     "blocks": ["spacings", "learned", "large scales"],
 }
 _FORMAT_1_INPUTS = ["count sums", "clustered power", "clustered flux", "nuisances"]
+_FORMAT_1_DISCREPANCY = {"type": "Discrepancy", "counts": 0.0, "length_dex": 0.3, "beams": 2e6}
 _FORMAT_1_MASK = {"cell_beams": 3.0, "extended_sigma": 6.0, "artefact_sigma": 6.5, "noisy_sigma": 5.0}
 
 
@@ -37,4 +38,6 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
         network = network | {"backbone": backbone, "inputs": network["inputs"] | {"blocks": _FORMAT_1_INPUTS}}
     else:
         network = network | {"channels": ["restored", "residual"], "leak": 0.2}
-    return record | {"network": network, "thresholds": {"type": "Thresholds", **thresholds}}
+    kept = {name: value for name, value in record.items() if name != "margin"}  # its calibration's factors hold that
+    added = {"thresholds": {"type": "Thresholds", **thresholds}, "discrepancy": _FORMAT_1_DISCREPANCY}
+    return kept | {"network": network} | added

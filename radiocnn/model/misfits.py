@@ -4,35 +4,23 @@ import math
 
 import numpy as np
 
-from radiocnn.calibration.stripes import stripe_excess
 from radiocnn.calibration.widening import Widening
 from radiocnn.data.tiles import TILE, TileSums
-from radiocnn.model.compatibility import OWN_MODEL
 from radiocnn.model.model import Model
 from radiocnn.network.diffuse import CLOUD_BEAMS, cloud_slopes
 from radiocnn.network.pooled import PooledNetwork
 from radiocnn.network.posterior import Fit
 from radiocnn.preparation.confusion import expected_power
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.simulation.spectra import variance, wave_vectors
+from radiocnn.simulation.spectra import variance
 
-_STRIPE_MARGIN, _STRIPE_MARGIN_UNKNOWN_PSF = 1.4, 2.5
+_MORE_FILES = "give radiocnn measure this map, with its --psf and --noise-map if there are any"
+_MASK = "radiocnn inspect MAP --out DIR shows artefacts and diffuse emission, which --mask leaves out"
+_WIDEN = "give radiocnn measure --widen or --prior-table"
 _NUISANCE_SIGMA = 4.0
 _CLOUD_SIGMA = 3.3
 _CLOUD_OVER_NOISE = 0.25  # in rms; fainter clouds are let through
 _CLOUD_OVER_SOURCES, _CLOUD_OVER_SOURCES_UNKNOWN_PSF = 0.1, 0.3  # errors of the PSF's short spacings look the same
-
-
-def require_no_stripes(model: Model, name: str, tiles: TileSums) -> None:
-    survey, shape = model.survey, (TILE, TILE)
-    expected = sum(expected_power(survey, shape, model.thresholds.peel_ujy))
-    band = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec) < 1.1**2
-    excess, period_px = stripe_excess(tiles.spectrum, np.asarray(expected), band, tiles.n_tiles)
-    if excess > (_STRIPE_MARGIN if survey.knows_psf else _STRIPE_MARGIN_UNKNOWN_PSF):
-        raise Refusal(
-            f"{name} has stripes about {period_px * survey.pixel_arcsec:.3g} arcsec apart that the model "
-            f"{model.label} cannot explain; mask them with --mask, or {OWN_MODEL}."
-        )
 
 
 def require_explained(model: Model, name: str, n_tiles: float, fit: Fit) -> None:
@@ -42,18 +30,18 @@ def require_explained(model: Model, name: str, n_tiles: float, fit: Fit) -> None
         return
     names = model.recipe.simulator.nuisances.names
     suspects = [
-        (abs(z), f"its {nuisance.replace('_', ' ')}") for z, nuisance in zip(fit.best_nuisance_z, names, strict=True)
+        (abs(z), f"its {nuisance.replace('_', ' ')}, which is too {'high' if z > 0 else 'low'}", _MORE_FILES)
+        for z, nuisance in zip(fit.best_nuisance_z, names, strict=True)
     ]
     suspects += [
-        (abs(pull), f"what it shows in {feature}")
+        (abs(pull), f"its {'excess' if pull > 0 else 'lack'} of spread in {feature}", _MASK)
         for pull, feature in zip(fit.pulls, model.network.feature_names, strict=True)
     ]
-    suspects.append((float(np.abs(fit.best_count_z).max()), "its counts, for which --widen would loosen the prior"))
-    sigma, what = max(suspects)
+    suspects.append((float(np.abs(fit.best_count_z).max()), "its counts", _WIDEN))
+    sigma, what, mend = max(suspects)
     raise Refusal(
         f"{name} is unlike the simulations of the model {model.label} (misfit {fit.misfit:.0f} for "
-        f"{fit.n_features} features), most of all in {what} ({sigma:.0f} sigma); mask artefacts and diffuse emission "
-        "with --mask, or give radiocnn measure the map's --psf and --noise-map."
+        f"{fit.n_features} features), most of all in {what} ({sigma:.0f} sigma); {mend}."
     )
 
 

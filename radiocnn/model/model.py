@@ -2,25 +2,24 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from bayes.prior import CountPrior
+from radiocnn.calibration.discrepancy import Discrepancy
 from radiocnn.calibration.paper_errors import MapErrors
 from radiocnn.calibration.widening import Widening
 from radiocnn.data.recipe import Recipe
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Fit, Zone
+from radiocnn.network.posterior import Allowance, Fit, Zone
 from radiocnn.preparation.masks import Thresholds
 from radiocnn.preparation.prepare import Preparer
 from radiocnn.simulation.priors import count_prior
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
-
-_TRUSTED_TILES = 100  # a model that fails on so few is wrong for the map, however small its calibration maps were
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ class Model:
     settings: str = "{}"
     parent: str = ""
     label: str = "unregistered"
-    margin: float = 1.0  # calibration makes the pooled network's intervals this much wider than its own maps ask
+    discrepancy: Discrepancy | None = None  # what its simulations miss of real maps
 
     @property
     def survey(self) -> Survey:
@@ -89,25 +88,19 @@ class Model:
         return self.posterior(self.network.zones(tiles, small), own_clean, n_draws, rng)
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
-        assert isinstance(self.network, PooledNetwork)
-        known = ("clean_depth",) * own_clean
-        zones = self._trusted(zones, known, rng)
-        fit = self.network.fit(zones, self.prior, known, n_draws, rng)
+        fit = self.fit(zones, own_clean, n_draws, rng)
         parts = np.array_split(fit.curves.ln_n, math.ceil(n_draws / 500))
         draws = np.concatenate([replace(fit.curves, ln_n=part).integrate(self.bins.edges_ujy) for part in parts])
         if isinstance(self.calibration, Widening):
             draws = self.calibration.apply(draws, sum(zone.n_tiles for zone in zones), fit.misfit, fit.n_features)
         return Estimate(draws, fit)
 
-    def _trusted(self, zones: list[Zone], known: tuple[str, ...], rng: np.random.Generator) -> list[Zone]:
-        """A large enough map shows flaws in any model. It then counts as less area, down to the largest calibrated."""
+    def fit(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Fit:
+        """The pooled network's posterior before calibration."""
         assert isinstance(self.network, PooledNetwork)
-        if not isinstance(self.calibration, Widening):
-            return zones
-        least = max(self.calibration.n_tiles[-1], _TRUSTED_TILES)
-        while (n_tiles := sum(zone.n_tiles for zone in zones)) > 1.01 * least:
-            fit = self.network.fit(zones, self.prior, known, 0, rng)
-            if fit.misfit <= self.calibration.usual_misfit(n_tiles, fit.n_features):
-                break
-            zones = [replace(zone, n_tiles=zone.n_tiles * max(least / n_tiles, 1 / 3)) for zone in zones]
-        return zones
+        allowance = Allowance()
+        if (missed := self.discrepancy) is not None:
+            beams_per_tile = TILE**2 * self.survey.pixel_arcsec**2 / self.survey.beam.area_arcsec2
+            changes = partial(missed.changes, self.survey.noise_ujy) if missed.counts else None
+            allowance = Allowance(changes, missed.beams / beams_per_tile)
+        return self.network.fit(zones, self.prior, ("clean_depth",) * own_clean, allowance, n_draws, rng)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from bayes.least_squares import finite_differences
+from radiocnn.calibration.stripes import require_no_stripes
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.model.compatibility import matching_levels, matching_step
-from radiocnn.model.misfits import require_explained, require_no_clouds, require_no_stripes
+from radiocnn.model.misfits import require_explained, require_no_clouds
 from radiocnn.model.model import Estimate, Model
 from radiocnn.network.paper import PaperNetwork
 from radiocnn.network.pooled import PooledNetwork
@@ -16,6 +17,7 @@ from radiocnn.network.posterior import Zone
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import measure_levels
 from radiocnn.preparation.overview import Overview, overview_diagnostics
+from radiocnn.preparation.primary_beam import require_no_fading
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
 
@@ -48,6 +50,7 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
         field = replace(field, image=replace(field.image, frequency_hz=model.survey.frequency_hz))
     step = matching_step(model, field)
     levels = measure_levels(field, step)
+    require_no_fading([levels.fading], field.name)
     n_tiles = levels.n_pixels / (step * TILE) ** 2
     pooled = in_survey and n_tiles < _SMALL_TILES
     levels = matching_levels(model, field, levels, step, pooled)
@@ -79,7 +82,8 @@ def predict(model: Model, observed: Observed, rng: np.random.Generator) -> Count
 def checked_estimate(model: Model, observed: Observed, rng: np.random.Generator, n_draws: int) -> Estimate:
     """Refused if the simulations cannot explain the map's pooled features."""
     if isinstance(model.network, PooledNetwork):
-        require_no_stripes(model, observed.name, observed.tiles)
+        tiles, nuisances = observed.tiles, model.recipe.simulator.nuisances
+        require_no_stripes(tiles.spectrum, tiles.n_tiles, model.survey, nuisances, model.thresholds, observed.name)
     estimate = model.estimate(observed.tiles, observed.own_clean, n_draws, rng, observed.small)
     if estimate.fit is not None:
         require_explained(model, observed.name, observed.tiles.n_tiles, estimate.fit)
@@ -96,7 +100,8 @@ def counts_of(model: Model, estimate: Estimate, pixel_ratio: float, meta: dict[s
         values = nuisances.values(estimate.fit.nuisance_z)
         lone = [name for name in nuisances.names if nuisances.names.count(name) == 1]
         parameters = {name: values[name][:, 0] for name in lone}
-    return Counts.from_draws(estimate.draws / pixel_ratio, model.prior_draws, model.bins, meta, parameters)
+    response = estimate.fit.response(model.bins.edges_ujy) if estimate.fit else None
+    return Counts.from_draws(estimate.draws / pixel_ratio, model.prior_draws, model.bins, meta, parameters, response)
 
 
 def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) -> Counts:
@@ -120,4 +125,6 @@ def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) ->
         "area_deg2": area_deg2,
         "fisher_ln_sigma": np.sqrt(np.vecdot(slopes @ estimate.fit.count_covariance, slopes)).tolist(),
     }
-    return Counts.from_draws(estimate.draws, model.prior_draws, model.bins, meta)
+    return Counts.from_draws(
+        estimate.draws, model.prior_draws, model.bins, meta, None, estimate.fit.response(model.bins.edges_ujy)
+    )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayes.prior import CountPrior
+from radiocnn.calibration.discrepancy import NETWORK
 from radiocnn.data.recipe import validate
 from radiocnn.data.store import DataSet, MapSource
 from radiocnn.data.tiles import TILE
@@ -46,6 +47,10 @@ def suited(data: MapSource, network: str) -> MapSource:
     The head must tell some thirty inputs apart, so it needs hundreds of free-form skies, however small each map is.
     """
     recipe, simulator = data.recipe, data.recipe.simulator
+    if network == "pooled" and (contrast := simulator.noise_contrast) > 1:
+        # Each zone of a map is fitted at its own level, so the head is taught with even maps at all those levels.
+        levels = simulator.levels[0] / math.sqrt(contrast), simulator.levels[-1] * math.sqrt(contrast)
+        return suited(replace(recipe, simulator=replace(simulator, levels=levels, noise_contrast=1.0)), network)
     enough = data.count("train") >= _FEWEST_SKIES and recipe.tiles_per_map("train") >= 4
     if network != "pooled" or (enough and isinstance(simulator.sky, CountPrior)):
         return data
@@ -88,7 +93,9 @@ def train_model(
         assert not isinstance(start, PaperNetwork)
         network, history = train_pooled(data, thresholds, settings, seed, work, start)
     recipe = replace(data.recipe, name=Path(data.recipe.name).name)
-    return Model(recipe, network, thresholds, None, settings.model_dump_json(), parent.label if parent else ""), history
+    model = Model(recipe, network, thresholds, None, settings.model_dump_json(), parent.label if parent else "")
+    real = recipe.simulator.nuisances.far_sidelobes > 0  # for an interferometer's maps, and not ideal ones
+    return replace(model, discrepancy=NETWORK if real else None), history
 
 
 def validation_error(model: Model, data: MapSource, work: Path) -> float:

@@ -121,6 +121,8 @@ def count_field(model: Model, observed: Observed, rng: np.random.Generator) -> d
     }
     if (fit := estimate.fit) is None:
         return found | {"means": tiles.means}
+    if tails := [zone.tails for zone in fit.likelihood.zones if zone.tails is not None]:
+        found["tails"] = np.mean(tails, axis=0)
     return found | {"count_z": fit.best_count_z, "nuisance_z": fit.best_nuisance_z, "leftover": fit.leftover}
 
 
@@ -133,7 +135,10 @@ def count_union(model: Model, fields: Sequence[Arrays], rng: np.random.Generator
         curve = model.prior.curves(mean["count_z"][None])[0]
         features = model.network.mean_features(curve, mean["nuisance_z"], level) + mean["leftover"]
         estimate = model.posterior(
-            [Zone(features, n_tiles, np.array([level]), bool(mean["small"]))], own_clean, N_DRAWS, rng
+            [Zone(features, n_tiles, np.array([level]), bool(mean["small"]), mean.get("tails"))],
+            own_clean,
+            N_DRAWS,
+            rng,
         )
         assert estimate.fit is not None
         require_explained(model, f"The union of {len(fields)} maps", n_tiles, estimate.fit)

@@ -1,9 +1,10 @@
 """From pooled sums to the features that the head sees."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, ndimage
 from scipy.special import ndtri
 
 from radiocnn.network.filters import FILTER_NAMES
@@ -79,6 +80,24 @@ class Features:
     def gains(self, n_features: int) -> np.ndarray:
         """How the features move when one filter's output is scaled by e: a row for each filter and other feature."""
         return linalg.block_diag(*[np.ones(len(self.ranks))] * len(self.filters), np.eye(n_features - self.n_spacings))
+
+    def tail_slopes(self, means: np.ndarray) -> np.ndarray:
+        """How the features move for a unit fourth, and sixth, standardised cumulant of one filter's noise.
+
+        There is a row for each, (2 n_filters, n_features). A cumulant k_n of added noise changes a histogram by
+        k_n / n! times its n-th derivative.
+        """
+        rows, smoothed = [], ndimage.gaussian_filter1d(self.histograms(means), 1.5, mode="constant")
+        for order in (4, 6):
+            derivatives = np.diff(np.pad(smoothed, [(0, 0), (order // 2,) * 2]), order)
+            for i, (histogram, derivative) in enumerate(zip(self.histograms(means), derivatives, strict=True)):
+                sigma = np.ptp(np.interp([0.16, 0.5], np.cumsum(histogram), np.arange(self.n_slots)))
+                change = np.zeros_like(means)
+                change[i * self.n_slots : (i + 1) * self.n_slots] = (
+                    1e-3 * sigma**order / math.factorial(order) * derivative
+                )
+                rows.append((self.of(means + change) - self.of(means - change)) / 2e-3)
+        return np.array(rows)
 
     def jackknife(self, n_valid: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One map's features without the bias of its small size, and each tile's pull on them.

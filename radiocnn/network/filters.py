@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft, linalg
 
 from radiocnn.preparation.confusion import expected_power
+from radiocnn.preparation.dirty_beam import covered_cycles
 from radiocnn.simulation.spectra import stamp_transform, variance, wave_vectors
 from radiocnn.simulation.survey import Survey
 
@@ -36,6 +37,7 @@ def design_filters(survey: Survey, limit_ujy: float) -> np.ndarray:
     noise, sources = expected_power(survey, _SHAPE, limit_ujy)
     total = noise + sources
     q = np.sqrt(survey.beam.frequency_squared(*wave_vectors(_SHAPE), survey.pixel_arcsec))
+    q *= max(_BAND_LIMIT / covered_cycles(survey), 1)
 
     def below(cut: float) -> np.ndarray:
         return np.exp(-np.minimum((q / cut) ** 6, 50))

@@ -17,7 +17,7 @@ from radiocnn.network.emulator import Emulator, fit_emulator
 from radiocnn.network.features import Features
 from radiocnn.network.filters import design_filters, half_width
 from radiocnn.network.inputs import Inputs
-from radiocnn.network.posterior import FeatureLikelihood, Fit, Zone, zones_of
+from radiocnn.network.posterior import Allowance, FeatureLikelihood, Fit, Zone, zones_of
 from radiocnn.network.quiet import keras
 from radiocnn.network.settings import PooledSettings
 from radiocnn.network.training import History
@@ -58,7 +58,7 @@ class PooledNetwork:
         return summarise(self.backbone, prepared)
 
     def zones(self, tiles: TileSums, small: bool = False) -> list[Zone]:
-        return zones_of(tiles, self.backbone.features, small)
+        return zones_of(tiles, self.backbone.features, small, self.inputs.nuisances.fine_tails > 0)
 
     def mean_features(self, curve: CountCurve, nuisance_z: np.ndarray | None = None, level: float = 1.0) -> np.ndarray:
         """By default at the survey's own noise, with every nuisance at its median."""
@@ -66,12 +66,18 @@ class PooledNetwork:
         return self.emulator.features(self.inputs.of_map(curve, nuisance_z, level))
 
     def fit(
-        self, zones: list[Zone], prior: CountPrior, known: tuple[str, ...], n_draws: int, rng: np.random.Generator
+        self,
+        zones: list[Zone],
+        prior: CountPrior,
+        known: tuple[str, ...],
+        allowance: Allowance,
+        n_draws: int,
+        rng: np.random.Generator,
     ) -> Fit:
         """The posterior before calibration. The nuisances named in ``known`` are held at their nominal values."""
-        return FeatureLikelihood(self.emulator, self.backbone.features, self.inputs, prior, zones, known).fit(
-            n_draws, rng
-        )
+        return FeatureLikelihood(
+            self.emulator, self.backbone.features, self.inputs, prior, zones, known, allowance
+        ).fit(n_draws, rng)
 
 
 def summarise(backbone: Backbone, prepared: Prepared) -> TileSums:

@@ -1,5 +1,7 @@
 """From a map's pooled features to the joint posterior of its counts."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +9,8 @@ from scipy import linalg
 
 from bayes.curve import CountCurve
 from bayes.least_squares import best_fit, finite_differences, randomised_draws
-from bayes.prior import CountPrior
+from bayes.prior import CountModel, CountPrior
+from bayes.sensitivity import slopes_to_changes, step_response
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.network.emulator import Emulator
 from radiocnn.network.features import Features
@@ -18,6 +21,7 @@ from radiocnn.simulation.nuisances import Nuisances
 _MAX_ZONES, _TILES_PER_ZONE = 5, 4
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _KNOWN_SPECTRUM = 0.1
+_CUMULANT_SD = np.array([0.5, 1.5])  # the fourth and sixth, as of a noise level that varies by a fifth
 _CHUNK = 250
 _UNBIASED_TILES = 2000  # so many need no jackknife, which takes 40 kB a tile
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
@@ -51,6 +55,10 @@ class Fit:
         slopes, n = finite_differences(self.likelihood.residuals)(self.best_z[None])[0], self.likelihood.n_counts
         return np.linalg.inv(slopes.T @ slopes + np.eye(len(self.best_z)))[:n, :n]
 
+    def response(self, edges_ujy: np.ndarray) -> np.ndarray:
+        likelihood = self.likelihood
+        return step_response(lambda model: likelihood.under(model).residuals, likelihood.prior, self.best_z, edges_ujy)
+
     @property
     def pulls(self) -> np.ndarray:
         return self.likelihood.pulls(self.best_z)
@@ -80,9 +88,10 @@ class Zone:
     n_tiles: float
     levels: np.ndarray
     small: bool = False
+    tails: np.ndarray | None = None  # rows of how the features may move, where the noise has heavy tails
 
 
-def zones_of(tiles: TileSums, features: Features, small: bool) -> list[Zone]:
+def zones_of(tiles: TileSums, features: Features, small: bool, heavy_tails: bool) -> list[Zone]:
     tiles = tiles[tiles.n_valid > 0]
     most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
     zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
@@ -92,6 +101,9 @@ def zones_of(tiles: TileSums, features: Features, small: bool) -> list[Zone]:
             part.n_tiles,
             np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
             small,
+            features.tail_slopes(part.means) * _CUMULANT_SD.repeat(len(features.filters))[:, None]
+            if heavy_tails
+            else None,
         )
         for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
     ]
@@ -114,6 +126,14 @@ def _gain_error(nuisances: Nuisances) -> float:
     return nuisances.noise_shape / 5 if estimated else nuisances.sidelobe_shape / 80
 
 
+@dataclass(frozen=True, eq=False)
+class Allowance:
+    """For what the simulations miss: changes of ln n at ln(S/uJy), and the tiles whose scatter each feature gets."""
+
+    changes: Callable[[np.ndarray], np.ndarray] | None = None
+    n_tiles: float = np.inf
+
+
 class FeatureLikelihood:
     """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise."""
 
@@ -125,10 +145,12 @@ class FeatureLikelihood:
         prior: CountPrior,
         zones: list[Zone],
         known: tuple[str, ...],
+        allowance: Allowance,
     ) -> None:
+        self._allowance = allowance
         if any(zone.small for zone in zones):
             emulator = emulator.ignoring(np.arange(-len(emulator.whitening), 0) == -features.n_large_scales)
-        self._emulator, self._inputs, self._prior = emulator, inputs, prior
+        self._emulator, self._inputs, self.prior = emulator, inputs, prior
         self.zones = zones
         self._observed = [emulator.whitened(zone.features) for zone in zones]
         self._weights = [
@@ -139,8 +161,25 @@ class FeatureLikelihood:
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
         self._noise = names.index("noise") if "noise" in names and len(self.zones) > 1 else None
-        self.n_counts = len(prior.names)
-        self.n_parameters = self.n_counts + len(self._free) + (len(self.zones) if self._noise is not None else 0)
+
+    @property
+    def n_counts(self) -> int:
+        return len(self.prior.names)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.n_counts + len(self._free) + (len(self.zones) if self._noise is not None else 0)
+
+    def under(self, model: CountModel) -> "FeatureLikelihood":
+        """With other counts on the same knots."""
+        assert isinstance(model, CountPrior)
+        other = copy(self)
+        other.prior = model
+        return other
+
+    def _offsets(self, z: np.ndarray) -> np.ndarray:
+        pairs = zip(self._zone_inputs(z), self._observed, strict=True)
+        return np.hstack([self._emulator.predict(inputs) - observed for inputs, observed in pairs])
 
     def nuisance_z(self, z: np.ndarray) -> np.ndarray:
         values = np.zeros((len(z), len(self._inputs.nuisances.names)))
@@ -148,7 +187,7 @@ class FeatureLikelihood:
         return values
 
     def _zone_inputs(self, z: np.ndarray) -> list[np.ndarray]:
-        counts = np.exp(self._prior.curves(z[:, : self.n_counts]).ln_n)
+        counts = np.exp(self.prior.curves(z[:, : self.n_counts]).ln_n)
         nuisances = self._inputs.nuisances.effects(self.nuisance_z(z))
         inputs = [self._inputs.joined(counts @ weights, nuisances) for weights in self._weights]
         if self._noise is not None:
@@ -160,8 +199,17 @@ class FeatureLikelihood:
         """Take the covariance at ``z``, and reduce each zone's features to the few that any sky can move."""
         emulator = self._emulator
         self._reduced, self._unexplained, self._covariances = [], 0.0, []
-        for zone, observed, inputs in zip(self.zones, self._observed, self._zone_inputs(z[None]), strict=True):
-            self._covariances.append(emulator.covariance(inputs[0], zone.n_tiles) + self._loose_gains)
+        missed = np.zeros((len(self.zones), len(self._loose_gains), 0))
+        if (changes := self._allowance.changes) is not None:
+            missed = slopes_to_changes(lambda model: self.under(model)._offsets, self.prior, z, changes)
+            missed = missed.reshape(len(self.zones), len(self._loose_gains), -1)
+        shared = len(self.zones)  # zones are fitted as independent, so an error that they share is that much larger
+        zones = zip(self.zones, self._observed, self._zone_inputs(z[None]), missed, strict=True)
+        for zone, observed, inputs, own in zones:
+            covariance = emulator.covariance(inputs[0], 1 / (1 / zone.n_tiles + shared / self._allowance.n_tiles))
+            if zone.tails is not None:  # each scale's noise may have tails of its own, but they are symmetric
+                covariance = covariance + (zone.tails @ emulator.whitening).T @ (zone.tails @ emulator.whitening)
+            self._covariances.append(covariance + self._loose_gains + shared * own @ own.T)
             factor = linalg.cholesky(self._covariances[-1], lower=True)
             span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
             data = linalg.solve_triangular(factor, observed, lower=True)
@@ -183,17 +231,12 @@ class FeatureLikelihood:
         draws = np.vstack(
             [z[None][:0], *(randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes)]
         )
-        curves, n_features = self._prior.curves(draws[:, : self.n_counts]), sum(map(len, self._observed))
+        curves, n_features = self.prior.curves(draws[:, : self.n_counts]), sum(map(len, self._observed))
         return Fit(curves, self.nuisance_z(draws), best.misfit + self._unexplained, n_features, z, self)
 
     def score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope and curvature of ln(evidence) against a shift of the predicted features."""
-        emulator = self._emulator
-
-        def offsets(z: np.ndarray) -> np.ndarray:
-            pairs = zip(self._zone_inputs(z), self._observed, strict=True)
-            return np.hstack([emulator.predict(inputs) - observed for inputs, observed in pairs])
-
+        emulator, offsets = self._emulator, self._offsets
         slopes = finite_differences(offsets)(z[None])[0]
         shift = np.tile(emulator.whitening, len(self.zones))
         weights = np.linalg.solve(linalg.block_diag(*self._covariances) + slopes @ slopes.T, shift.T)

@@ -23,6 +23,8 @@ _FITTED_BEAM = 0.15  # imagers' fits to a main lobe differ from ours by up to th
 _MOST_FORCED = 2.0  # the factor in width between a restoring beam and the main lobe
 _PSF_SIDE = 2560
 _UNROUND = 0.3  # simulated ASKAP tracks of six hours or more give under 0.15, and snapshots over 0.5
+_GAPS = 0.7  # that of a ring which is one third empty
+_LEAST_COVERED = 0.7
 _RINGS_PER_CYCLE, _BAND_LIMIT, _MOST_TAPER = 25, 1.3, 5.0
 
 
@@ -58,7 +60,7 @@ def require_own_psf(survey: Survey, shapes: Shapes, nuisances: Nuisances, psf_na
     unlike = f"{psf_name} has a main lobe of {lobe} but {name} has a beam of {beam}"
     if max(lobe.difference(beam), beam.difference(lobe)) > _MOST_FORCED - 1:
         raise Refusal(f"{unlike}; leave out --psf.")
-    own, convolved = shapes.evidence(np.log([survey.lobe_area, 1]), survey, nuisances).sum(axis=(1, 2))
+    own, convolved = shapes.evidence(np.log([survey.lobe_area, 1]), survey, nuisances).sum(axis=(1, 2, 3))
     if convolved > 3 * own:
         raise Refusal(f"{unlike}, which its faint sources have too, as when a map was convolved; leave out --psf.")
 
@@ -113,9 +115,22 @@ def _implied_by_noise(survey: Survey, lobe: Beam) -> np.ndarray | None:
     return beam_of(optimize.brentq(too_wide, -_MOST_TAPER, _MOST_TAPER, xtol=1e-3))
 
 
-def unroundness(spectrum: np.ndarray, cycles_per_beam: np.ndarray) -> float:
-    """The fractional rms of a coarse spectrum round its rings, from 0.2 to 0.8 cycles per beam."""
+def covered_cycles(survey: Survey) -> float:
+    """The cycles per beam out to which an estimated dirty beam has uv coverage in all directions.
+
+    In the gaps past it, a map holds only what CLEAN and resampling put there.
+    """
+    if survey.psf is None or not survey.psf.estimated:
+        return math.inf
+    for q in np.arange(_LEAST_COVERED, _BAND_LIMIT, 0.05).tolist():
+        if unroundness(survey.noise_spectrum, survey.cycles_per_beam, q - 0.05, q + 0.05) > _GAPS:
+            return q
+    return math.inf
+
+
+def unroundness(spectrum: np.ndarray, cycles_per_beam: np.ndarray, lo: float = 0.2, hi: float = 0.8) -> float:
+    """The fractional rms of a coarse spectrum round its rings, from ``lo`` to ``hi`` cycles per beam."""
     rings = np.rint(cycles_per_beam * _RINGS_PER_CYCLE).astype(int)
     means = np.bincount(rings.ravel(), spectrum.ravel()) / np.maximum(np.bincount(rings.ravel()), 1)
-    band = (cycles_per_beam > 0.2) & (cycles_per_beam < 0.8)
+    band = (cycles_per_beam > lo) & (cycles_per_beam < hi)
     return float((spectrum[band] / means[rings[band]]).std())

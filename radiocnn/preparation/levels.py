@@ -13,7 +13,7 @@ from scipy import ndimage
 from radiocnn.preparation.blocks import Blocks, fine_detail, laplacian
 from radiocnn.preparation.confusion import expected_power, flux_moment
 from radiocnn.preparation.field import MIN_BEAMS, Field
-from radiocnn.preparation.primary_beam import Fading, require_no_fading, require_uncorrected
+from radiocnn.preparation.primary_beam import Fading, require_uncorrected
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.spectra import stamp_transform, variance
 from radiocnn.simulation.survey import Survey
@@ -143,7 +143,7 @@ def zone_edges(levels: np.ndarray, most: int) -> np.ndarray:
 def measure_levels(field: Field, step: int) -> Levels:
     """From the rms or weight map if there is one, else from the finest detail of the map itself.
 
-    A map that needs a primary beam and has none, or has one and needs none, is refused.
+    A map that has a primary beam and needs none is refused.
     """
     image = field.image
     blocks = Blocks.of(image, step)
@@ -155,7 +155,6 @@ def measure_levels(field: Field, step: int) -> Levels:
         raise Refusal(
             f"{field.name} has {n_beams:.0f} usable beams{shared} and counting needs {MIN_BEAMS}; give a larger map."
         )
-    require_no_fading([fading := Fading.of(blocks, image)], field.name)
     gain = None
     if image.primary_beam is not None:
         require_uncorrected(blocks, field.name)
@@ -175,7 +174,7 @@ def measure_levels(field: Field, step: int) -> Levels:
         even = _EVEN * math.exp(3.3 * _ESTIMATE_SCATTER * (1 + 4 * confused))
     lo, median, hi = np.quantile(level[measured], [0.05, 0.5, 0.95])
     levels = Levels.even(blocks) if hi < even * lo else Levels.of(blocks, level / median)
-    return replace(levels, gain=gain, fading=fading)
+    return replace(levels, gain=gain, fading=Fading.of(blocks, image))
 
 
 def _filled(values: np.ndarray, known: np.ndarray, smoothing: float) -> np.ndarray:

@@ -15,6 +15,7 @@ from radiocnn.preparation.noise import Sample, less_sources, require_no_diffuse_
 from radiocnn.preparation.primary_beam import LEAST_GAIN, require_no_fading
 from radiocnn.preparation.shapes import Shapes
 from radiocnn.runtime.refusal import Refusal
+from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.survey import Clean, Survey
 from radiocnn.sky.beam import Beam
@@ -44,7 +45,8 @@ class Part:
 class Match:
     """``rms_ujy`` includes the confusion. ``usual`` are the nuisances of any map that comes with these files.
 
-    ``band_sd`` is the error of ln of the noise's measured power in a band, and ``beam_sd`` the scatter of the beams.
+    ``band_sd`` is the error of ln of the noise's measured power in a band, ``beam_sd`` the scatter of the beams, and
+    ``depth_sd`` the error of ln of the depth of CLEAN where that had to be estimated.
     """
 
     survey: Survey
@@ -54,6 +56,7 @@ class Match:
     shapes: Shapes
     band_sd: float
     beam_sd: float
+    depth_sd: float
 
     @cached_property
     def nuisances(self) -> Nuisances:
@@ -66,6 +69,7 @@ class Match:
             given,
             noise_shape=given.noise_shape and math.hypot(given.noise_shape, self.band_sd),
             beam_width=given.beam_width and math.hypot(given.beam_width, self.beam_sd),
+            clean_depth=given.clean_depth and max(given.clean_depth, self.depth_sd),
             uv_coverage=given.uv_coverage or _UV_COVERAGE * bool(estimated and given.psf_shape),
         )
         return self.shapes.constrained(given, self.survey)
@@ -126,9 +130,15 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
     survey = replace(survey, noise_ujy=noise_ujy, noise_spectrum=spectrum / spectrum.mean(), clean=clean)
     if not with_psf and (with_noise or noise_ujy > _CLEAR_NOISE * total.rms):
         survey = replace(survey, psf=estimated_psf(survey, lobe_area, from_noise=True))
+    depth_sd = 0.0
+    if not (psf_known and all(field.residual is not None for field in fields.used.values())):  # so CLEAN stays theirs
+        left_ujy, depth_sd = shapes.clean_depth(survey, usual)
+        survey = replace(
+            survey, clean=replace(clean, threshold_ujy=left_ujy / LEFT_BY_CLEAN, floor_ujy=clean.threshold_ujy)
+        )
     require_no_diffuse_emission(total, survey, fields.name)
     n_beams = total.n_pixels * survey.pixel_arcsec**2 / survey.beam.area_arcsec2
-    return Match(survey, usual, parts, total.rms, shapes, _BAND_SCATTER / math.sqrt(n_beams), beam_sd)
+    return Match(survey, usual, parts, total.rms, shapes, _BAND_SCATTER / math.sqrt(n_beams), beam_sd, depth_sd)
 
 
 def _common_survey(

@@ -89,7 +89,8 @@ def less_sources(total: Statistics, shapes: Shapes, survey: Survey) -> np.ndarra
     kx, ky = wave_vectors(q.shape, half=False)
     clustered = clustering_power(np.maximum(kx**2 + ky**2, 1e-5), survey.pixel_arcsec, _MOST_CLUSTERING)
     doubt = np.hypot(unsure, clustered * (strength * first) ** 2) * response
-    trust = 1 / (1 + (doubt / (_GUESS_ERROR * np.maximum(natural, difference - 2 * doubt))) ** 2)
+    guess = np.maximum(guess, difference - doubt)  # what no likely sky supplies is noise, whatever the weighting
+    trust = 1 / (1 + (doubt / (_GUESS_ERROR * np.maximum(natural, guess))) ** 2)
     return np.maximum(trust * difference + (1 - trust) * guess, 0.5 * guess * (1 - trust) ** 0.25)
 
 

@@ -53,15 +53,16 @@ class Preparer:
     guard: int = 0
 
     def redoes_clean(self, field: Field) -> bool:
-        return field.residual is not None and self.survey.knows_psf and self.survey.clean is not None
+        ours = self.survey.clean
+        return field.residual is not None and self.survey.knows_psf and ours is not None and not ours.floor_ujy
 
-    def simulated(self, restored: np.ndarray, residual: np.ndarray, level: float) -> Prepared:
+    def simulated(self, restored: np.ndarray, residual: np.ndarray, level: np.ndarray | float) -> Prepared:
         """A periodic map that our own CLEAN made, so that undoing and redoing it would change nothing."""
-        arrays = self._finish(
-            restored / np.float32(level), residual / np.float32(level), np.zeros(restored.shape, bool)
-        )
+        level = np.atleast_2d(np.float32(level))
+        arrays = self._finish(restored / level, residual / level, np.zeros(restored.shape, bool))
+        level = np.pad(level, self.margin * (level.size > 1), "wrap")
         restored, residual, peeled, valid, blank = (np.pad(array, self.margin, "wrap") for array in arrays)
-        return Prepared(restored, residual, peeled, valid, blank, np.full((1, 1), level), self.margin)
+        return Prepared(restored, residual, peeled, valid, blank, level, self.margin)
 
     def windows(
         self, field: Field, levels: Levels, step: int, multiple: int = 1, inset: bool = False

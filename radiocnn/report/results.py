@@ -42,7 +42,8 @@ def write_result(counts: Counts, folder: Path) -> None:
     explained = (
         "Sources per deg² in each bin: the posterior median and highest-density intervals, which hold the statistical "
         "error and every marginalised nuisance. Cosmic variance and the flux scale are apart, as standard deviations. "
-        "The constraint is 1 minus the variance of ln n over the prior's."
+        "The constraint is 1 minus the variance of ln n over the prior's. The response is how far the estimate "
+        "follows a change of the true counts at and below its flux."
     )
     sections = [Section("Counts", summary, figure), Section("Table", explained, table=_rows(counts))]
     if fields := counts.diagnostics.get("fields"):
@@ -94,7 +95,20 @@ def _option_facts(options: Mapping[str, Any], prefix: str = "") -> dict[str, str
 
 def _rows(counts: Counts) -> list[list[str]]:
     truth = counts.meta.get("truth")
-    rows = [["flux (µJy)", "n", *["truth"] * bool(truth), "68%", "95%", "cosmic", "flux scale", "constraint", ""]]
+    rows = [
+        [
+            "flux (µJy)",
+            "n",
+            *["truth"] * bool(truth),
+            "68%",
+            "95%",
+            "cosmic",
+            "flux scale",
+            "constraint",
+            "response",
+            "",
+        ]
+    ]
     for i, row in enumerate(counts.table):
         rows.append(
             [
@@ -104,6 +118,7 @@ def _rows(counts: Counts) -> list[list[str]]:
                 *(f"{number(row[f'n_lo{p}'])} to {number(row[f'n_hi{p}'])}" for p in (68, 95)),
                 *(number(float(f"{row[name]:.2g}")) for name in ("n_cosmic_std", "n_flux_scale_std")),
                 f"{row['constraint']:.2f}",
+                f"{row['response']:.2f}" if np.isfinite(row["response"]) else "",
                 flags_of(row),
             ]
         )

@@ -49,6 +49,7 @@ class Imager:
         self.k2 = kx**2 + ky**2
         self.q2 = survey.beam.frequency_squared(kx, ky, survey.pixel_arcsec)
         self.q = np.sqrt(self.q2)
+        self._narrowest_px = survey.beam.bmin_arcsec / survey.pixel_arcsec * math.sqrt(min(survey.lobe_area + 0.1, 1))
         self._kind_k = cache(self.kind_transform)
         self._modes: dict[int, np.ndarray] = {}
         self.beam_k = survey.beam.transform(kx, ky, survey.pixel_arcsec)
@@ -73,6 +74,11 @@ class Imager:
         response_k = self.response(psf_k, values)
         uncleaned = np.minimum(sky.sources.flux_ujy, np.float32(LEFT_BY_CLEAN * threshold))
         dirty_k = self._sky_transform(sky, rng) * response_k
+        if survey.clean and threshold < (floor := survey.clean.floor_ujy * typical_level):
+            dirty_k += self._restored_below(sky.sources, threshold, floor) * (
+                self.response(self.beam_k, values) - response_k
+            )
+            threshold = floor
         power = np.abs(response_k) ** 2 * sky.faint_ujy2_per_px
         power += self.ripple_power * (value["ripples"] * survey.noise_ujy * typical_level) ** 2
         if survey.psf is not None or value["far_sidelobes"]:
@@ -138,6 +144,13 @@ class Imager:
             noise *= 1 + variation * fft.irfft2(gaussian_field(self.ripple_power, self.shape, rng), self.shape)
         return noise
 
+    def _restored_below(self, sources: Sources, threshold: float, floor: float) -> np.ndarray:
+        """The transform of the flux that a CLEAN to ``threshold`` takes, and one to ``floor`` leaves."""
+        some = sources[np.flatnonzero(sources.flux_ujy > LEFT_BY_CLEAN * threshold)]
+        flux_ujy = np.minimum(some.flux_ujy, LEFT_BY_CLEAN * floor) - LEFT_BY_CLEAN * threshold
+        # The two beams differ mostly on scales that the map's own grid does not alias.
+        return source_transform(some.x, some.y, flux_ujy, self.shape, 1.2 * self._narrowest_px)
+
     def _patchy(self, spread: float, steady: float, rng: np.random.Generator) -> np.ndarray:
         """A factor whose square has a mean of one and an sd of twice ``spread``: a ``steady`` part plus a lognormal."""
         ln_sd = np.float32(math.sqrt(math.log1p((2 * spread / (1 - steady)) ** 2)))
@@ -153,8 +166,7 @@ class Imager:
         return np.cos(np.pi * DOUBLE_BEAMS * survey.fwhm_px * wave_vectors(self.shape)[0])
 
     def _sky_transform(self, sky: Emission, rng: np.random.Generator) -> np.ndarray:
-        bmin_px, points = self.survey.beam.bmin_arcsec / self.survey.pixel_arcsec, sky.sources
-        bmin_px *= math.sqrt(min(self.survey.lobe_area + 0.1, 1))  # a dirty beam that is clearly narrower
+        bmin_px, points = self._narrowest_px, sky.sources
         sky_k = np.zeros(self.k2.shape, np.complex64)
         if sky.kinds is not None:
             resolved = np.flatnonzero(sky.kinds)

@@ -22,12 +22,17 @@ WHOLE_PSF_BEAMS = 100  # the radius within which a PSF image shows most of the f
 
 @dataclass(frozen=True)
 class Clean:
-    """Settings of multi-scale CLEAN. Scales are FWHMs of Gaussian components, in pixels."""
+    """Settings of multi-scale CLEAN. Scales are FWHMs of Gaussian components, in pixels.
+
+    A survey that is matched to a map has that map's noise, with whatever its CLEAN did to it. So ours stops at
+    ``floor_ujy``, and between that and the threshold only the sources are given the restoring beam.
+    """
 
     threshold_ujy: float
     scales_px: tuple[float, ...] = (0.0, 3.0, 10.0)
     gain: float = 0.3
     minor_fraction: float = 0.15
+    floor_ujy: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,10 +14,11 @@ from astropy.table import Table
 
 from bayes.hdi import hdi
 from radiocnn.runtime.refusal import Refusal, reading
-from radiocnn.sky.bins import FluxBins
+from radiocnn.sky.bins import N_BINS, FluxBins
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOSTLY_PRIOR = 2 / 3  # not one half, since a smooth prior lends each bin some of its neighbours' constraint
+_LEAST_RESPONSE = 0.3  # the smooth prior blurs a step at a bin's upper edge, so even a sharp bin gives only about 0.6
 _UPPER_LIMIT_FRACTION = 0.1
 _W_1DEG = 1e-3  # the clustering behind the cosmic variance, with slope -0.8
 _MEAN_PAIR_FACTOR = 2.36  # the mean of (separation / side)^-0.8 over a square
@@ -31,6 +32,7 @@ class Counts:
 
     ``meta`` holds at least ``method``, ``frequency_hz`` and ``area_deg2``. ``parameters`` holds further draws.
     ``diagnostics`` holds named groups of arrays that the report draws; they are not stored.
+    ``response`` is how each bin's ln n follows a rise of the true one at and below its flux; NaN if that is unknown.
     """
 
     bins: FluxBins
@@ -40,6 +42,7 @@ class Counts:
     meta: dict[str, Any]
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
     diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    response: np.ndarray = field(default_factory=lambda: np.full(N_BINS, np.nan))
 
     @classmethod
     def from_draws(
@@ -49,8 +52,10 @@ class Counts:
         bins: FluxBins,
         meta: dict[str, Any],
         parameters: dict[str, np.ndarray] | None = None,
+        response: np.ndarray | None = None,
     ) -> "Counts":
-        return cls(bins, draws, _ln(prior_draws).mean(axis=0), _ln(prior_draws).var(axis=0), meta, parameters or {})
+        counts = cls(bins, draws, _ln(prior_draws).mean(axis=0), _ln(prior_draws).var(axis=0), meta, parameters or {})
+        return counts if response is None else replace(counts, response=response)
 
     @property
     def n(self) -> np.ndarray:
@@ -95,8 +100,9 @@ class Counts:
         table["n_cosmic_std"] = n * cosmic * _PER_DEG2
         table["n_flux_scale_std"] = n * slope * self.meta.get("flux_scale_error", 0.0) * _PER_DEG2
         table["constraint"] = constraint
+        table["response"] = self.response
         excluded = _ln(hi95) < self.prior_ln_mean - 2 * np.sqrt(self.prior_ln_variance)  # a wide but telling limit
-        table["mostly_prior"] = (constraint < MOSTLY_PRIOR) & ~excluded
+        table["mostly_prior"] = ((constraint < MOSTLY_PRIOR) | _unfollowed(self.response)) & ~excluded
         table["upper_limit"] = lo95 <= _UPPER_LIMIT_FRACTION * np.maximum(n, self.draws.mean(axis=0))
         temperature = self.sky_temperature_mk
         table.meta = {
@@ -140,6 +146,7 @@ class Counts:
             "flux_range_ujy": self.bins.range_ujy,
             "prior_ln_mean": self.prior_ln_mean,
             "prior_ln_variance": self.prior_ln_variance,
+            "response": self.response,
             "meta": json.dumps(self.meta),
         }
         buffer = io.BytesIO()  # HDF5 crashes the process if the disk fills under it
@@ -159,20 +166,29 @@ class Counts:
             draws = {str(name): values.to_numpy()[0] for name, values in posterior.items()}
             bins = FluxBins(*attributes["flux_range_ujy"].tolist())
             prior = attributes["prior_ln_mean"], attributes["prior_ln_variance"]
-            return cls(bins, draws.pop("n"), *prior, json.loads(attributes["meta"]), draws)
+            counts = cls(bins, draws.pop("n"), *prior, json.loads(attributes["meta"]), draws)
+            return replace(counts, response=attributes.get("response", counts.response))  # format 1 has none
 
     def __str__(self) -> str:
         lines = [f"{'flux (uJy)':>19} {'n (/deg2)':>10} {'68% interval':>20} {'95% interval':>20} {'constraint':>10}"]
+        lines[0] += f" {'response':>8}"
         truth = self.meta.get("truth")
         lines[0] += f" {'truth':>10}" * bool(truth)
         for i, row in enumerate(self.table):
             lines.append(
                 f"{row['s_lo']:8.3g} - {row['s_hi']:8.4g} {row['n']:10.0f} {row['n_lo68']:9.0f} -{row['n_hi68']:9.0f} "
-                f"{row['n_lo95']:9.0f} -{row['n_hi95']:9.0f} {row['constraint']:10.2f}"
+                f"{row['n_lo95']:9.0f} -{row['n_hi95']:9.0f} {row['constraint']:10.2f} {row['response']:8.2f}"
                 + (f" {truth[i]:10.0f}" if truth else "")
                 + f"  {flags_of(row)}".rstrip()
             )
         return "\n".join(lines)
+
+
+def _unfollowed(response: np.ndarray) -> np.ndarray:
+    """Below a gap in the response, a bin follows only the total flux or variance of the faint sky, not its own."""
+    weak = response < _LEAST_RESPONSE
+    under_a_strong_bin = np.maximum.accumulate(~weak[::-1])[::-1]
+    return weak | np.maximum.accumulate((weak & under_a_strong_bin)[::-1])[::-1]
 
 
 def flags_of(row: Any) -> str:

@@ -41,7 +41,6 @@ _MAPS_PER_TILE = 50  # training maps for each tile of the user's map, within the
 _TRAINING_MAPS, _QUICK_MAPS, _PAPER_MAPS = (2500, 8000), 1000, 500
 _CALIBRATION_MAPS, _QUICK_CALIBRATION_MAPS = 100, 40
 _LARGEST_TEST_SIDE, _QUICK_TEST_SIDE = 12, 8  # in tiles
-_QUICK_MARGIN = 1.3  # a head from so few maps errs more on other imagers' maps than its calibration shows
 _UNEVEN_NOISE = 0.08  # the error of a noise level that has to be estimated from the map
 
 
@@ -91,7 +90,7 @@ def measure(
         log_data(run, recipe, network=network, quick=quick, seed=delivery.seed)
         model, history = train_head(recipe, network, quick, delivery.seed, work)
         run.log_curves(history)
-        model = calibrated(replace(model, margin=_QUICK_MARGIN if quick else 1.0), recipe, work).named(name)
+        model = calibrated(model, recipe, work).named(name)
         with count_fields(model, fields, jobs, delivery.seed) as counts:  # exactly as infer would
             assessment = None if quick else assess_and_register(model, recipe, run, work, name, alias)
             model = assessment.model if assessment else register(model, run, name, alias, provisional=True)

@@ -1,0 +1,37 @@
+"""What our models miss of other programs' imaging, as a covariance that does not shrink with area.
+
+Its amplitudes were fitted to development fields that WSClean imaged (``experiments/wsclean.py discrepancy``), and are
+tested on others.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes.prior import LN10
+
+_REACH_DEX = 2.4  # each way from the noise
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """A map may look as if ln n were off by a Gaussian process in log flux, of sd ``counts`` and length ``length_dex``.
+
+    Besides, each statistic may be off by what chance gives a map of ``beams`` beams.
+    """
+
+    counts: float = 0.0
+    length_dex: float = 0.3
+    beams: float = 2e6
+
+    def changes(self, noise_ujy: float, ln_s: np.ndarray) -> np.ndarray:
+        """(n_knots, n_modes): overlapping bumps, whose products add up to that process's covariance."""
+        centres = np.arange(-_REACH_DEX, _REACH_DEX + 1e-9, self.length_dex)
+        offsets = ((ln_s[:, None] - math.log(noise_ujy)) / LN10).clip(-_REACH_DEX, _REACH_DEX) - centres
+        bumps = np.exp(-((offsets / self.length_dex) ** 2))
+        return self.counts * bumps / np.linalg.norm(bumps, axis=1, keepdims=True)
+
+
+POFD = Discrepancy(0.0)
+NETWORK = Discrepancy(0.0)
