@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 Residuals = Callable[[np.ndarray], np.ndarray]
 """(n_points, n_parameters) to whitened residuals (n_points, n_data)."""
@@ -106,10 +106,36 @@ def randomised_draws(
 ) -> np.ndarray:
     """Refit with fresh noise in the data and a fresh prior mean for each draw (Oliver, He and Reynolds 1996).
 
-    The draws are exact for a linear model and independent of each other. For a curved one they are approximate, so
-    their coverage has to be measured.
+    The draws are exact for a linear model and independent of each other. For a curved one they are approximate, and
+    too wide until they are ``reweighted``.
     """
     kicks = rng.standard_normal(((n_draws + 1) // 2, len(best.z) + best.n_data))
     kicks = np.vstack([kicks, -kicks])[:n_draws]  # in pairs, which pins the centre
     prior_means, offsets = kicks[:, : len(best.z)], kicks[:, len(best.z) :]
     return minimise(residuals, jacobian, best.z[None], prior_means, offsets, 12, 0.1)[0]
+
+
+def reweighted(residuals: Residuals, jacobian: Jacobian, draws: np.ndarray) -> np.ndarray:
+    """ln of the importance weights that take randomised fits to the posterior (Ba, de Wiljes, Oliver and Reich 2022).
+
+    To Gauss-Newton order, each is the evidence of the model that is linear about that draw.
+    """
+    slopes = jacobian(draws)
+    at_prior_mean, transposed = residuals(draws) - np.matvec(slopes, draws), slopes.swapaxes(1, 2)
+    precision, pull = transposed @ slopes + np.eye(draws.shape[1]), np.matvec(transposed, at_prior_mean)
+    misfit = np.vecdot(at_prior_mean, at_prior_mean) - np.vecdot(
+        pull, np.linalg.solve(precision, pull[..., None])[..., 0]
+    )
+    return -0.5 * (misfit + np.linalg.slogdet(precision)[1])
+
+
+def resampled(ln_weights: np.ndarray, n_draws: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows of equally weighted draws, in random order."""
+    cumulative = np.cumsum(np.exp(ln_weights - special.logsumexp(ln_weights)))
+    chosen = np.searchsorted(cumulative, (np.arange(n_draws) + rng.random()) / n_draws)
+    return rng.permutation(chosen.clip(max=len(ln_weights) - 1))
+
+
+def truncated(ln_weights: np.ndarray) -> np.ndarray:
+    """No weight over the root of their number times their mean, which keeps the variance finite (Ionides 2008)."""
+    return np.minimum(ln_weights, special.logsumexp(ln_weights) - 0.5 * np.log(len(ln_weights)))

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, ndtri
+from scipy.special import ndtr, ndtri
+
+from bayes.least_squares import resampled
 
 Sampler = Literal["dynesty", "multinest"]
 _EDGE = 1e-12
@@ -54,9 +56,7 @@ def sample(
         z, ln_l, ln_weights, ln_z, error, n_calls = _multinest(problem, rng, n_live)
     else:
         z, ln_l, ln_weights, ln_z, error, n_calls = _dynesty(problem, rng, n_live, report)
-    cumulative = np.cumsum(np.exp(ln_weights - logsumexp(ln_weights)))
-    chosen = np.searchsorted(cumulative, (np.arange(n_draws) + rng.random()) / n_draws).clip(max=len(z) - 1)
-    return Posterior(z[rng.permutation(chosen)], z[ln_l.argmax()], float(ln_z), float(error), int(n_calls))
+    return Posterior(z[resampled(ln_weights, n_draws, rng)], z[ln_l.argmax()], float(ln_z), float(error), int(n_calls))
 
 
 def _normal(unit: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from radiocnn.runtime.refusal import Refusal
 OWN_MODEL = "train a model for it with radiocnn measure"
 _PIXEL_TOLERANCE, _BEAM_TOLERANCE = 0.03, 0.02
 _LEVEL_SLACK, _NOISE_TOLERANCE = 1.15, 1.5
-_CLEARLY_BETTER = 4.0  # in chi-squared
+_CLEARLY_WORSE = 16.0  # in chi-squared: four sigma
 _SAMPLE_SIDE = 6 * TILE
 _MOST_REFITS, _NEAR_ENOUGH = 3, 0.7  # the latter in standard deviations of the prior on the noise
 
@@ -56,20 +56,17 @@ def matching_levels(model: Model, field: Field, levels: Levels, step: int, small
     lo, hi = model.recipe.simulator.levels
     typical, doubt = (levels.over(model.survey), 1.0) if small else levels.against(model.survey)
     tolerance = _LEVEL_SLACK**2 if small else _NOISE_TOLERANCE
-    found = None if lo / tolerance < typical < hi * tolerance * doubt else typical
-    fitted = levels
-    if found is None:
+    if lo / tolerance < typical < hi * tolerance * doubt:
         fitted = _ranged(model, levels, typical) if small else fitted_levels(model, field, levels, step)
-        if not small and not lo / _LEVEL_SLACK < typical < hi * _LEVEL_SLACK:
-            found = _better_level(model, field, step, fitted, typical)
-    if found is not None:
-        noise = model.survey.noise_ujy
-        span = f"{lo * noise:.3g}" + (f" to {hi * noise:.3g}" if hi > lo else "")
-        raise Refusal(
-            f"{field.name} has about {found * noise:.3g} uJy/beam of noise and the model {model.label} "
-            f"{span}; {OWN_MODEL}."
-        )
-    return fitted
+        suspect = not small and typical > hi * _LEVEL_SLACK * doubt
+        if not (suspect and _fits_as_well(model, field, step, fitted, typical / math.sqrt(doubt))):
+            return fitted
+    noise = model.survey.noise_ujy
+    span = f"{lo * noise:.3g}" + (f" to {hi * noise:.3g}" if hi > lo else "")
+    raise Refusal(
+        f"{field.name} has about {typical / math.sqrt(doubt) * noise:.3g} uJy/beam of noise and the model "
+        f"{model.label} {span}; {OWN_MODEL}."
+    )
 
 
 def fitted_levels(model: Model, field: Field, levels: Levels, step: int) -> Levels:
@@ -96,22 +93,14 @@ def _ranged(model: Model, levels: Levels, scale: float) -> Levels:
     return levels.within(lo / _LEVEL_SLACK, hi * _LEVEL_SLACK, float(np.clip(scale, lo, hi)))
 
 
-def _better_level(model: Model, field: Field, step: int, fitted: Levels, typical: float) -> float | None:
-    """A level outside the model's range, toward the ``typical`` one, at which the map fits clearly better.
+def _fits_as_well(model: Model, field: Field, step: int, fitted: Levels, scale: float) -> bool:
+    """Whether a map with too much fine detail is as well explained by a noise level past the model's range.
 
-    Too much noise passes for more faint sources and sidelobes. Divided by its true level, such a map is just one of the
-    model's own with fainter sources, and needs no such coincidence.
+    The model itself would take that noise for sidelobes and faint sources.
     """
-    if (own := _sample_fit(model, field, step, fitted)) is None:
-        return None
-    lo, hi = model.recipe.simulator.levels
-    tried = np.array([hi * _LEVEL_SLACK**n for n in (2.5, 4, 5.5)] if typical > hi else [lo / _LEVEL_SLACK**2.5])
-    misfits = []
-    for scale in tried.tolist():
-        usable = tuple(limit * scale / fitted.scale for limit in fitted.usable)
-        fit = _sample_fit(model, field, step, fitted.within(usable[0], usable[1], scale))
-        misfits.append(fit.misfit if fit else math.inf)
-    return float(tried[np.argmin(misfits)]) if min(misfits) < own.misfit - _CLEARLY_BETTER else None
+    lo, hi = (limit * scale / fitted.scale for limit in fitted.usable)
+    own, other = (_sample_fit(model, field, step, levels) for levels in (fitted, fitted.within(lo, hi, scale)))
+    return own is None or other is None or other.misfit < own.misfit + _CLEARLY_WORSE
 
 
 def _sample_fit(model: Model, field: Field, step: int, levels: Levels) -> Fit | None:

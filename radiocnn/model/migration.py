@@ -35,7 +35,8 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     thresholds = {"peel_ujy": peel_ujy, "bright_ujy": 25 * peel_ujy, "point_rms": None, **_FORMAT_1_MASK}
     if network["type"] == "PooledNetwork":
         backbone = network["backbone"] | {"features": _FORMAT_1_FEATURES, "n_hidden": 12, "hidden_scale": 3.0}
-        network = network | {"backbone": backbone, "inputs": network["inputs"] | {"blocks": _FORMAT_1_INPUTS}}
+        inputs = network["inputs"] | {"blocks": _FORMAT_1_INPUTS}
+        network = network | {"backbone": backbone, "inputs": inputs, "weighted": False}
     else:
         network = network | {"channels": ["restored", "residual"], "leak": 0.2}
     kept = {name: value for name, value in record.items() if name != "margin"}  # its calibration's factors hold that

@@ -100,6 +100,8 @@ def counts_of(model: Model, estimate: Estimate, pixel_ratio: float, meta: dict[s
         values = nuisances.values(estimate.fit.nuisance_z)
         lone = [name for name in nuisances.names if nuisances.names.count(name) == 1]
         parameters = {name: values[name][:, 0] for name in lone}
+        if "noise_ujy" in meta:
+            meta["noise_ujy"] *= float(np.exp(np.median(values["noise"])))
     response = estimate.fit.response(model.bins.edges_ujy) if estimate.fit else None
     return Counts.from_draws(estimate.draws / pixel_ratio, model.prior_draws, model.bins, meta, parameters, response)
 

@@ -38,6 +38,7 @@ class PooledNetwork:
     backbone: Backbone
     inputs: Inputs
     emulator: Emulator
+    weighted: bool = True  # whether its draws are; its calibration was learnt for that kind
 
     @property
     def margin(self) -> int:
@@ -77,7 +78,7 @@ class PooledNetwork:
         """The posterior before calibration. The nuisances named in ``known`` are held at their nominal values."""
         return FeatureLikelihood(
             self.emulator, self.backbone.features, self.inputs, prior, zones, known, allowance
-        ).fit(n_draws, rng)
+        ).fit(n_draws, self.weighted, rng)
 
 
 def summarise(backbone: Backbone, prepared: Prepared) -> TileSums:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from bayes.curve import CountCurve
-from bayes.least_squares import best_fit, finite_differences, randomised_draws
+from bayes.least_squares import best_fit, finite_differences, randomised_draws, resampled, reweighted, truncated
 from bayes.prior import CountModel, CountPrior
 from bayes.sensitivity import slopes_to_changes, step_response
 from radiocnn.data.tiles import TILE, TileSums
@@ -23,6 +23,7 @@ _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _KNOWN_SPECTRUM = 0.1
 _CUMULANT_SD = np.array([0.5, 1.5])  # the fourth and sixth, as of a noise level that varies by a fifth
 _CHUNK = 250
+_REFITS_A_DRAW = 2  # their weights leave about four in ten
 _UNBIASED_TILES = 2000  # so many need no jackknife, which takes 40 kB a tile
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
 
@@ -220,17 +221,20 @@ class FeatureLikelihood:
         pairs = zip(self._zone_inputs(z), self._reduced, strict=True)
         return np.hstack([self._emulator.basis(inputs) @ amplitudes - data for inputs, (amplitudes, data) in pairs])
 
-    def fit(self, n_draws: int, rng: np.random.Generator) -> Fit:
+    def fit(self, n_draws: int, weighted: bool, rng: np.random.Generator) -> Fit:
         jacobian = finite_differences(self.residuals)
         z = np.zeros(self.n_parameters)
         for _ in range(3):
             self.fix_covariance(z)
             best = best_fit(self.residuals, jacobian, z[None])
             z = best.z
-        sizes = np.diff(np.r_[0:n_draws:_CHUNK, n_draws])
-        draws = np.vstack(
-            [z[None][:0], *(randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes)]
-        )
+        n_refits = n_draws * (_REFITS_A_DRAW if weighted else 1)
+        sizes = np.diff(np.r_[0:n_refits:_CHUNK, n_refits])
+        parts = [randomised_draws(self.residuals, jacobian, best, size, rng) for size in sizes]
+        draws = np.vstack([z[None][:0], *parts])
+        if weighted and n_draws:
+            ln_weights = np.concatenate([reweighted(self.residuals, jacobian, part) for part in parts])
+            draws = draws[resampled(truncated(ln_weights), n_draws, rng)]
         curves, n_features = self.prior.curves(draws[:, : self.n_counts]), sum(map(len, self._observed))
         return Fit(curves, self.nuisance_z(draws), best.misfit + self._unexplained, n_features, z, self)
 

@@ -9,10 +9,9 @@ from astropy.wcs.utils import proj_plane_pixel_area
 from scipy import fft, ndimage, optimize
 
 from radiocnn.preparation.field import Field
-from radiocnn.preparation.shapes import Shapes
+from radiocnn.preparation.shape_posterior import ShapePosterior
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.interferometer import fit_beam
-from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.spectra import CELLS, cut_stamp, refine, stamp_power, wave_vectors
 from radiocnn.simulation.survey import WHOLE_PSF_BEAMS, Survey, split_psf
 from radiocnn.sky.beam import PSF, Beam
@@ -21,7 +20,7 @@ from radiocnn.sky.radiomap import Window
 _SAME_AREA = 0.05
 _FITTED_BEAM = 0.15  # imagers' fits to a main lobe differ from ours by up to this fraction
 _MOST_FORCED = 2.0  # the factor in width between a restoring beam and the main lobe
-_PSF_SIDE = 2560
+_PSF_SIDE, _WINGS_BEAMS = 2560, 150
 _UNROUND = 0.3  # simulated ASKAP tracks of six hours or more give under 0.15, and snapshots over 0.5
 _GAPS = 0.7  # that of a ring which is one third empty
 _LEAST_COVERED = 0.7
@@ -49,24 +48,39 @@ def read_psf(field: Field, own_step: int, survey: Survey) -> PSF:
     split = split_psf(image, beam, pixel_arcsec)
     whole_arcsec = min(2 * WHOLE_PSF_BEAMS * beam.fwhm_arcsec, min(of.shape) * of.pixel_arcsec)
     unseen = max(1 - (max(psf.shape) * psf.pixel_arcsec / whole_arcsec) ** 2, 0)
-    return replace(split, far_power=split.far_power + unseen * survey.usual_far_power)
+    return replace(
+        split, far_power=split.far_power + unseen * survey.usual_far_power, wings=_wings(image, split, survey)
+    )
 
 
-def require_own_psf(survey: Survey, shapes: Shapes, nuisances: Nuisances, psf_name: str, name: str) -> None:
+def _wings(image: np.ndarray, split: PSF, survey: Survey) -> np.ndarray | None:
+    """A PSF image less its core, out to where it shows most of its power."""
+    image = np.nan_to_num(image) / np.nanmax(image)
+    y, x = np.unravel_index(image.argmax(), image.shape)
+    half = int(min(y, x, image.shape[0] - 1 - y, image.shape[1] - 1 - x, _WINGS_BEAMS * survey.fwhm_px))
+    if (margin := half - len(split.core) // 2) <= 0:
+        return None
+    return (image[y - half : y + half + 1, x - half : x + half + 1] - np.pad(split.core, margin)).astype(np.float16)
+
+
+def require_own_psf(posterior: ShapePosterior, psf_name: str, name: str) -> None:
     """A restoring beam may be unlike the main lobe. But if the whole map was convolved, its faint sources were too."""
+    survey = posterior.survey
     lobe, beam = fit_beam(survey.dirty_beam, survey.pixel_arcsec), survey.beam
     if lobe.difference(beam) < _FITTED_BEAM:
         return
     unlike = f"{psf_name} has a main lobe of {lobe} but {name} has a beam of {beam}"
     if max(lobe.difference(beam), beam.difference(lobe)) > _MOST_FORCED - 1:
         raise Refusal(f"{unlike}; leave out --psf.")
-    own, convolved = shapes.evidence(np.log([survey.lobe_area, 1]), survey, nuisances).sum(axis=(1, 2, 3))
+    own, convolved = posterior.evidence(np.log([survey.lobe_area, 1])).reshape(2, -1).sum(axis=1)
     if convolved > 3 * own:
         raise Refusal(f"{unlike}, which its faint sources have too, as when a map was convolved; leave out --psf.")
 
 
 def mean_psf(psfs: Sequence[PSF]) -> PSF:
     """What the fields' cores do not share acts as far sidelobes do."""
+    if len(psfs) == 1:
+        return psfs[0]
     core = np.mean([psf.core for psf in psfs], axis=0)
     return PSF(core, np.mean([psf.far_power + stamp_power(psf.core - core) for psf in psfs], axis=0))
 

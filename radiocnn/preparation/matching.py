@@ -13,6 +13,7 @@ from radiocnn.preparation.fields import Fields
 from radiocnn.preparation.levels import Levels, measure_levels, zone_edges
 from radiocnn.preparation.noise import Sample, less_sources, require_no_diffuse_emission, statistics
 from radiocnn.preparation.primary_beam import LEAST_GAIN, require_no_fading
+from radiocnn.preparation.shape_posterior import ShapePosterior
 from radiocnn.preparation.shapes import Shapes
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
@@ -53,7 +54,7 @@ class Match:
     usual: Nuisances
     parts: dict[int, Part]
     rms_ujy: float
-    shapes: Shapes
+    posterior: ShapePosterior
     band_sd: float
     beam_sd: float
     depth_sd: float
@@ -64,6 +65,7 @@ class Match:
 
     def informed(self, given: Nuisances) -> Nuisances:
         """Priors that hold for any map, with what is known of this one. What is switched off stays so."""
+        sized = (self.posterior if given == self.usual else replace(self.posterior, nuisances=given)).constrained
         estimated = self.survey.psf is not None and self.survey.psf.estimated
         given = replace(
             given,
@@ -72,7 +74,13 @@ class Match:
             clean_depth=given.clean_depth and max(given.clean_depth, self.depth_sd),
             uv_coverage=given.uv_coverage or _UV_COVERAGE * bool(estimated and given.psf_shape),
         )
-        return self.shapes.constrained(given, self.survey)
+        return replace(
+            given,
+            sizes=sized.sizes,
+            size_scale=sized.size_scale,
+            size_slope=sized.size_slope,
+            source_size_arcsec=sized.source_size_arcsec,
+        )
 
     @property
     def block_levels(self) -> np.ndarray:
@@ -113,11 +121,11 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
     psf_known = all(field.psf is not None for field in fields.used.values())
     usual = Nuisances.real_sky(survey.frequency_hz, psf_known, len(with_noise) == len(parts))
     shapes = Shapes.of(total.windows, total.rms, survey)
+    posterior = ShapePosterior(shapes, survey, usual)
     if with_psf:
-        require_own_psf(survey, shapes, usual, fields.used[with_psf[0]].inputs["psf"], fields.name)
+        require_own_psf(posterior, fields.used[with_psf[0]].inputs["psf"], fields.name)
     else:
-        lobe_area = shapes.lobe_area(survey, usual)
-        survey = replace(survey, psf=estimated_psf(survey, lobe_area))
+        survey = replace(survey, psf=estimated_psf(survey, posterior.lobe_area))
     if with_noise:
         spectrum = statistics(_samples(with_noise, "noise_map"), survey).spectrum
         if spectrum.mean() > 1.3 * total.spectrum.mean():
@@ -129,16 +137,16 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
     clean = Clean(max(6 * noise_ujy, 4.5 * total.rms), scales_px=(0.0,))
     survey = replace(survey, noise_ujy=noise_ujy, noise_spectrum=spectrum / spectrum.mean(), clean=clean)
     if not with_psf and (with_noise or noise_ujy > _CLEAR_NOISE * total.rms):
-        survey = replace(survey, psf=estimated_psf(survey, lobe_area, from_noise=True))
+        survey = replace(survey, psf=estimated_psf(survey, posterior.lobe_area, from_noise=True))
     depth_sd = 0.0
     if not (psf_known and all(field.residual is not None for field in fields.used.values())):  # so CLEAN stays theirs
-        left_ujy, depth_sd = shapes.clean_depth(survey, usual)
+        left_ujy, depth_sd = posterior.clean_depth
         survey = replace(
             survey, clean=replace(clean, threshold_ujy=left_ujy / LEFT_BY_CLEAN, floor_ujy=clean.threshold_ujy)
         )
     require_no_diffuse_emission(total, survey, fields.name)
     n_beams = total.n_pixels * survey.pixel_arcsec**2 / survey.beam.area_arcsec2
-    return Match(survey, usual, parts, total.rms, shapes, _BAND_SCATTER / math.sqrt(n_beams), beam_sd, depth_sd)
+    return Match(survey, usual, parts, total.rms, posterior, _BAND_SCATTER / math.sqrt(n_beams), beam_sd, depth_sd)
 
 
 def _common_survey(

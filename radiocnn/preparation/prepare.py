@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft, ndimage, signal
 
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import Levels
@@ -127,9 +127,15 @@ def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> Im
     shape = restored.shape
     beam_k = survey.beam.transform(*wave_vectors(shape), survey.pixel_arcsec)
     # Where the beam passes nothing, the model cannot be recovered; so the PSF's excess fades there, in both directions.
-    excess_over_beam = (stamp_transform(survey.psf.core, shape) - beam_k) * beam_k
-    excess_over_beam /= beam_k**2 + (_UNDO_FLOOR * beam_k[0, 0]) ** 2
-    dirty = restored + fft.irfft2(fft.rfft2(restored - residual) * excess_over_beam, shape)
+    over_beam = beam_k / (beam_k**2 + (_UNDO_FLOOR * beam_k[0, 0]) ** 2)
+    excess_over_beam = (stamp_transform(survey.psf.core, shape) - beam_k) * over_beam
+    theirs_k = fft.rfft2(restored - residual)
+    dirty = restored + fft.irfft2(theirs_k * excess_over_beam, shape)
     model_k = clean(dirty, survey.psf.core, survey.clean)[0]
+    if survey.psf.wings is not None:
+        # A deeper CLEAN also took the far sidelobes of faint sources and noise peaks, and so some flux and noise.
+        deeper = fft.irfft2((theirs_k - model_k * beam_k) * over_beam, shape)
+        dirty += signal.fftconvolve(deeper, survey.psf.wings.astype(np.float32), "same")
+        model_k = clean(dirty, survey.psf.core, survey.clean)[0]
     restored = dirty - fft.irfft2(model_k * beam_k * excess_over_beam, shape)
     return Images(restored, restored - fft.irfft2(model_k * beam_k, shape), model_k)

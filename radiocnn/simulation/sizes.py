@@ -30,14 +30,21 @@ class Sizes:
     pivot_ujy: float = 1000.0
     slope: float = 0.3
     ln_scatter: float = 0.7
+    smearing_arcsec: float = 0.0  # which the imaging adds to each, in quadrature
 
     def quantiles_arcsec(
-        self, flux_ujy: np.ndarray, frequency_hz: float, ln_scale: float = 0.0, extra_slope: float = 0.0
+        self,
+        flux_ujy: np.ndarray,
+        frequency_hz: float,
+        ln_scale: np.ndarray | float = 0.0,
+        extra_slope: np.ndarray | float = 0.0,
+        ln_scatter: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Equally likely sizes at each flux, (n_flux, 48)."""
-        ln_flux = np.log(flux_ujy * at_1400_mhz(frequency_hz) / self.pivot_ujy)
+        """Equally likely sizes at each flux, (..., n_flux, 48). The last three arguments broadcast against that."""
+        ln_flux = np.log(flux_ujy * at_1400_mhz(frequency_hz) / self.pivot_ujy)[:, None]
         ln_median = math.log(self.median_arcsec) + ln_scale + (self.slope + extra_slope) * ln_flux
-        return np.exp(ln_median[:, None] + self.ln_scatter * _QUANTILES)
+        own = np.exp(ln_median + (self.ln_scatter if ln_scatter is None else ln_scatter) * _QUANTILES)
+        return np.hypot(own, self.smearing_arcsec)
 
 
 def at_1400_mhz(frequency_hz: float) -> float:

@@ -79,3 +79,4 @@ class PSF:
     core: np.ndarray  # (2h + 1, 2h + 1), peak 1 at the centre
     far_power: np.ndarray  # what the rest adds to |transform|^2, as a coarse spectrum
     estimated: bool = False  # from the noise's spectrum, and not read from an image
+    wings: np.ndarray | None = None  # the far sidelobes themselves, centred, with which another CLEAN is undone
