@@ -66,6 +66,7 @@ def answer(count, *arguments, **options):
     return {
         "draws": counts.draws[:KEPT_DRAWS].round(3),
         "meta": counts.meta,
+        "edges_ujy": counts.bins.edges_ujy,
         "mostly_prior": counts.table["mostly_prior"],
         "seconds": time.process_time() - start,
     }

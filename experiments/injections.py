@@ -16,17 +16,17 @@ INJECTIONS_A_SKY = 5
 STAMP_BEAMS = 3
 
 
-def injected(image, counts, rng):
-    """The map with enough points added to triple its top three bins, and how many that is per deg2."""
-    pixels, pixel_arcsec, edges = image.read(), image.pixel_arcsec, counts.bins.edges_ujy
+def injected(image, edges, n, rng):
+    """The map with about ``n`` points per deg2 added to each of its top three bins, and how many each bin got."""
+    pixels, pixel_arcsec = image.read(), image.pixel_arcsec
     area_deg2 = pixels.size * (pixel_arcsec / 3600) ** 2
-    numbers = rng.poisson(2 * counts.n[TOP] * area_deg2)
+    numbers = rng.poisson(n[TOP] * area_deg2)
     beam = image.pixel_beam
     for flux_ujy in np.repeat(edges[TOP], numbers) * (edges[1] / edges[0]) ** rng.random(numbers.sum()):
         dy, dx = ((np.arange(n) + 0.5 - n * rng.random()) * pixel_arcsec for n in pixels.shape)
         rows, columns = np.ix_(*(np.abs(offsets) < STAMP_BEAMS * beam.bmaj_arcsec for offsets in (dy, dx)))
         pixels[rows, columns] += flux_ujy * beam.response(dx[columns], dy[rows])
-    return image.with_pixels(pixels), numbers.sum() / area_deg2
+    return image.with_pixels(pixels), np.r_[np.zeros(TOP.start), numbers] / area_deg2
 
 
 def twins(model, counts, area_deg2):
@@ -52,8 +52,8 @@ def recovered(given, label, count, sky, counts):
 
     def case(k):
         image = sky(k // INJECTIONS_A_SKY)
-        more, added = injected(image, counts, np.random.default_rng([TEST_SEED, k]))
-        return (top(more) - before(image)) / added
+        more, added = injected(image, counts.bins.edges_ujy, 2 * counts.n, np.random.default_rng([TEST_SEED, k]))
+        return (top(more) - before(image)) / added.sum()
 
     folder = given.out / "injections"
     return np.array([cached(folder / f"{label}-{k}.json", partial(case, k)) for k in range(how_many(given, 100))])

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 from astropy.io import fits
@@ -75,4 +76,15 @@ def held(counts, truth, level=95):
 
 
 def part(image, rows, columns):
-    return image.with_pixels(image.read()[rows, columns])
+    return replace(image.with_pixels(image.read()[rows, columns]), wcs=image.wcs[rows, columns])
+
+
+def with_points(image, flux_ujy, rng):
+    """The map with these points added at random, and their pixels."""
+    pixels, beam, side = image.read(), image.pixel_beam, image.pixel_arcsec
+    x, y = (rng.uniform(-0.5, n - 0.5, len(flux_ujy)) for n in pixels.shape[::-1])
+    for flux, *place in zip(flux_ujy, y, x, strict=True):
+        dy, dx = ((np.arange(n) - at) * side for n, at in zip(pixels.shape, place, strict=True))
+        rows, columns = np.ix_(*(np.abs(offsets) < 3 * beam.bmaj_arcsec for offsets in (dy, dx)))
+        pixels[rows, columns] += flux * beam.response(dx[columns], dy[rows])
+    return image.with_pixels(pixels), x, y

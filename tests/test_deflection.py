@@ -13,7 +13,7 @@ from bayes.hdi import hdi
 from bayes.models import Population, PowerLaw, nodes, polynomial
 from bayes.prior import SMOOTH, CountPrior, draw_curves
 from bayes.quadrature import FluxGrid
-from bayes.response import Extended, Response
+from bayes.response import Kind, Response
 
 BEAM_DEG2 = math.pi / (4 * math.log(2)) * (6 / 3600) ** 2
 GRID = FluxGrid.covering(0.001, 1e4)
@@ -40,8 +40,8 @@ def monte_carlo(curve, response, noise, rng, clustering=0.0, n=200_000):
     s = rng.choice(flux, len(pixel), p=numbers / numbers.sum())
     faint = np.minimum(s, response.clean_limit_ujy)
     values = faint * response.dirty[cell] + (s - faint) * response.clean[cell]
-    wide = response.extended
-    chosen = (s > wide.above_ujy) & (rng.random(len(s)) < wide.fraction)
+    (wide,) = response.others
+    chosen = rng.random(len(s)) < wide.share(s)
     values[chosen] = (s * wide.response.dirty[cell])[chosen]
     return np.bincount(pixel, values, n) + rng.normal(0, noise, n)
 
@@ -61,6 +61,23 @@ def test_an_empty_sky_leaves_the_noise():
     np.testing.assert_allclose(found[:-1], np.diff(stats.norm.cdf(edges, scale=16)), atol=1e-6)
 
 
+@pytest.mark.parametrize("patchy", [1.0, 0.3])
+def test_heavy_tailed_noise_matches_monte_carlo(patchy):
+    rng, edges = np.random.default_rng(0), np.r_[-400, np.linspace(-60, 60, 13)]
+    variances = 1 - patchy + patchy * rng.wald(1, patchy**2 / 0.12, 1_000_000)
+    observed = np.histogram(rng.normal(0, 16 * np.sqrt(variances)), np.r_[edges, np.inf])[0]
+    deflection = Deflection(Response.gaussian(BEAM_DEG2), GRID, Inversion.onto(edges, 10.0))
+
+    def p_value(tails):
+        found = deflection.probabilities(GRID.moments(broken_law().times(1e-12)), np.array([16.0]), ZERO, ZERO, tails)[
+            0
+        ]
+        return stats.chisquare(observed, found / found.sum() * observed.sum()).pvalue
+
+    assert p_value(np.array([[0.12], [patchy]])) > 1e-3
+    assert max(p_value(np.array([[0.12], [1.3 - patchy]])), p_value(np.zeros((2, 1)))) < 1e-6
+
+
 def test_cumulants_are_moments_of_the_counts():
     edges = np.linspace(-60, 400, 921)
     p, centres = probabilities(broken_law(), edges, 5.0)[:-1], (edges[1:] + edges[:-1]) / 2
@@ -75,7 +92,9 @@ def test_negative_lobes_bright_and_extended_sources_and_clustering_match_monte_c
     cells = np.array([1.0, 0.6, 0.2, -0.15, -0.05])
     points = Response(np.array([1, 2, 3, 6, 8]) * 2e-6, cells, cells.clip(0), 200, 0, np.array([1, 0.9, 0.6, 0.2, 0]))
     flatter = np.array([0.5, 0.4, 0.3, 0.1, 0.0])
-    response = replace(points, extended=Extended(replace(points, dirty=flatter, clean=flatter), 0.3, 100))
+    response = replace(
+        points, others=(Kind(replace(points, dirty=flatter, clean=flatter), np.array([30, 300]), np.array([0, 0.4])),)
+    )
     curve = trecs_like(1.4e9, 1, 1e4)  # most of the flux is far above the last edge
     values = monte_carlo(curve, response, 10, np.random.default_rng(0), clustering)
     edges = np.r_[-150, np.linspace(-30, 120, 16)]

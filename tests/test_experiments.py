@@ -54,11 +54,16 @@ def test_sources_injected_into_a_real_map_are_recovered(run, samples):
     assert refused == "0" and 0.2 < float(real) < 2 and 0.2 < float(simulated) < 2
 
 
+def test_the_real_surveys_are_counted(run, samples):
+    rows = run("real_surveys.py nvss speed --methods pofd")
+    assert 0.5 < float(rows["pofd, all"][-1].split()[0]) < 2 and float(rows["seconds"][-1]) > 0
+
+
 @pytest.mark.skipif(not shutil.which("wsclean"), reason="WSClean is not installed")
 def test_both_methods_hold_the_truth_of_a_field_that_wsclean_imaged(run, out):
     pytest.importorskip("casacore")
-    run("wsclean.py --methods network,pofd")
-    folder = out / "small" / "wsclean" / "tapered-3000"
+    run("wsclean.py fields faults --methods network,pofd")
+    folder = out / "small" / "wsclean" / "tapered-7000"
     truth = np.array([json.loads((folder / "truth.json").read_text())["expected"]])
     for method in ("network", "pofd"):
         draws = np.array([json.loads((folder / f"{method}.json").read_text())["draws"]])

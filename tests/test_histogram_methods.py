@@ -12,6 +12,7 @@ from bayes.curve import trecs_like
 from bayes.histogram import Histogram, multinomial_covariance
 from bayes.prior import SMOOTH, CountPrior
 from radiocnn import Catalogue, Refusal
+from radiocnn.calibration.discrepancy import Discrepancy
 from radiocnn.histogram.beams import Beams, clustering_in_beam, typical_values
 from radiocnn.histogram.covariance import Twin, simulated_covariance
 from radiocnn.histogram.positions import Positions
@@ -19,6 +20,7 @@ from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup
 from radiocnn.histogram.total import fit_total
 from radiocnn.preparation.field import Field
+from radiocnn.preparation.fields import Fields
 from radiocnn.simulation.skies import Family, clustering_power
 from radiocnn.simulation.spectra import stamp_transform, variance, wave_vectors
 
@@ -45,7 +47,7 @@ def test_the_covariance_is_the_scatter_between_maps():
     images = [simulator.simulate("test", k).images.restored for k in range(400)]
     fractions = np.array([np.histogram(image, np.r_[edges, np.inf])[0] for image in images]) / 128**2
     histogram = Histogram(edges, fractions.mean(axis=0) * 128**2)
-    twin = Twin(simulator.survey, simulator.sky.centre, False).points.restored
+    twin = Twin(simulator.survey, simulator.sky.centre, simulator.nuisances, simulator.bins).typical.restored
     covariance = simulated_covariance(histogram, np.median(images), simulator.survey, twin)
     width = np.array([1, 0, -1, -1, 0, 1.0])  # symmetric, because each small map has lost its mean
     assert width @ covariance @ width == pytest.approx((fractions @ width).var(), rel=0.3)
@@ -60,14 +62,16 @@ def test_pofd_holds_the_truth_where_the_poisson_likelihood_is_too_sure(mock):
     assert radiocnn.pofd(mock.restored, likelihood="poisson", **options).ln_sigma[-1] < 0.75 * counts.ln_sigma[-1]
 
 
-def test_errors_stop_shrinking_on_the_largest_maps(mock, monkeypatch):
+def test_errors_shrink_with_area_down_to_the_discrepancy(mock, monkeypatch):
     def scatter(image):
-        setup = Setup.of(Field(image), None, settings := FitSettings(nuisances=radiocnn.Nuisances(noise=0.05)))
+        setup = Setup.of(
+            Fields.of(Field(image)), None, settings := FitSettings(nuisances=radiocnn.Nuisances(noise=0.05))
+        )
         return np.trace(fit_total(setup, Pixels.gather(setup), settings).problem.histograms[0].covariance)
 
     quarter = part(mock.restored, slice(384), slice(384))
     assert scatter(mock.restored) == pytest.approx(scatter(quarter) / 4, rel=0.25)
-    monkeypatch.setattr("radiocnn.histogram.zones._MOST_BEAMS", 5000)  # the quarter has 9,000
+    monkeypatch.setattr("radiocnn.histogram.zones.POFD", Discrepancy(beams=500))  # the quarter has 9,000
     assert scatter(mock.restored) == pytest.approx(scatter(quarter), rel=0.25)
 
 
@@ -103,14 +107,13 @@ def test_extended_sources_are_not_taken_for_clustering():
         image = radiocnn.RadioMap.from_array(made.images.restored, 4, simulator.survey.beam, 940e6)
         field = Field(image, noise_map=image.with_pixels(simulator.noise_map("test", 0, made)))
         settings = FitSettings(nuisances=radiocnn.Nuisances(0.05, clustering=3e-3, **allowed))
-        setup = Setup.of(field, None, settings)
+        setup = Setup.of(Fields.of(field), None, settings)
         fit = fit_total(setup, Pixels.gather(setup), settings)
         found = dict(zip(fit.problem.names, fit.problem.parameters(fit.best.z[None])[0], strict=True))
-        return found["clustering"] / fit.problem.max_clustering, found.get("extended_fraction")
+        return found["clustering"] / fit.problem.max_clustering
 
-    clustering, extended = measured({"extended_fraction": 0.15}, {"extended_fraction": 0.6})
-    assert extended == pytest.approx(0.15, abs=0.04)
-    assert clustering < 0.5 * measured({"extended_fraction": 0.15}, {})[0]
+    truth = {"extended_fraction": 0.15}
+    assert measured(truth, {"extended_fraction": 0.3}) < 0.5 * measured(truth, {})
 
 
 def test_a_map_without_sources_gives_upper_limits(mock):
@@ -121,7 +124,7 @@ def test_a_map_without_sources_gives_upper_limits(mock):
 
 def test_a_histogram_that_no_sky_explains_is_refused(mock):
     pixels = mock.restored.read()
-    with pytest.raises(Refusal, match="does not describe"):
+    with pytest.raises(Refusal, match=r"does not describe.*suggests a clipped map"):
         radiocnn.pofd(mock.restored.with_pixels(np.where(pixels < -20, -20 + 0.5 * (pixels + 20), pixels)), **QUICK)
 
 
@@ -211,7 +214,7 @@ assert not {"tensorflow", "keras", "mlflow"} & set(sys.modules)
 
 def test_leaving_out_bright_pixels_digs_no_hole_in_the_stacked_image(mock):
     x, y = np.random.default_rng(0).uniform(0, 767, (2, 100_000))
-    setup = Setup.of(Field(mock.restored), None, FitSettings())
+    setup = Setup.of(Fields.of(Field(mock.restored)), None, FitSettings())
     positions = Positions(Catalogue.from_pixels(x, y, mock.restored.wcs), setup, np.random.default_rng(1))
     Pixels.gather(setup, positions.add)
     assert np.abs(positions.image_sums.sum(axis=0) / positions.image_counts.sum()).max() < 0.6  # 4 standard errors

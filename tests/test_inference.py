@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import radiocnn
 from radiocnn import RadioMap, Refusal
-from radiocnn.model.evaluation import calibrated
+from radiocnn.calibration.discrepancy import Discrepancy
 from radiocnn.network.posterior import Zone
 from radiocnn.simulation.skies import Family
 
@@ -106,18 +106,20 @@ def test_shipped_models_find_the_noise_level_under_a_bright_sky(name, noise_ujy)
     assert held(counts, mock.expected)[5:].all()
 
 
-def test_a_huge_map_counts_as_less_area_only_where_it_shows_the_models_flaws():
+def test_the_discrepancy_absorbs_small_flaws_in_a_huge_map_but_not_large_ones():
     model, rng = radiocnn.load_model("emu"), np.random.default_rng(0)
     exact = model.network.mean_features(model.prior.centre)
     one_tile = np.linalg.solve(model.network.emulator.whitening.T, rng.standard_normal(len(exact)))
 
-    def fit(model, flaw):
-        return model.posterior([Zone(exact + flaw * one_tile, 1e5, np.ones(1))], False, 2, rng).fit
+    def misfit(model, flaw):
+        return model.fit([Zone(exact + flaw * one_tile, 1e5, np.ones(1))], False, 0, rng).misfit
 
-    largest = model.calibration.largest_misfit(1e5, len(exact))
-    assert fit(model, 0).likelihood.zones[0].n_tiles == 1e5
-    assert fit(model, 0.06).misfit < largest < fit(replace(model, calibration=None), 0.06).misfit
-    assert fit(model, 0.3).misfit > largest
+    largest, allowing = (
+        model.calibration.largest_misfit(1e5, len(exact)),
+        replace(model, discrepancy=Discrepancy(beams=2e5)),
+    )
+    assert misfit(allowing, 0.07) < largest < misfit(replace(model, discrepancy=None), 0.07)
+    assert misfit(allowing, 0.3) > largest
 
 
 def test_threads_do_not_share_a_networks_weights(tiny_model):
@@ -176,12 +178,6 @@ def test_the_demo_recovers_its_truth(tmp_path):
     assert {"restored.fits", "residual.fits", "counts.ecsv", "report.html"} <= {
         path.name for path in (tmp_path / "demo").iterdir()
     }
-
-
-def test_a_models_margin_outlasts_storage_and_calibration(tiny_model, tmp_path):
-    radiocnn.export_model(replace(tiny_model, margin=1.3), tmp_path / "quick")
-    again = calibrated(radiocnn.load_model(tmp_path / "quick"), tiny_model.recipe, tmp_path / "work")
-    np.testing.assert_allclose(again.calibration.factors, 1.3 * tiny_model.calibration.factors, rtol=1e-4)
 
 
 def test_calibrating_again_makes_a_new_version_and_a_report(tiny_model, tmp_path):

@@ -118,7 +118,7 @@ def test_uneven_noise_is_found_with_or_without_an_rms_map():
         ({"rms_map": mock.rms_map}, 0.01),
         ({"weight_map": mock.rms_map.with_pixels(rms**-2)}, 0.01),
     ):
-        level = measure_levels(open_field(mock.restored, MapOptions(**options)), 1).at(Window(0, 0, 1024, 1024))
+        level = measure_levels(open_field(mock.restored, MapOptions(**options)), 1).at(Window(0, 0, 1024, 1024))[0]
         assert np.log(level / rms).std() < tolerance < np.log(rms).std() / 4
 
 

@@ -67,7 +67,9 @@ def test_many_fields_and_a_model_folder_go_by_name(private, tmp_path, home):
     maps, residuals = ([private / field / name for field in "abc"] for name in ("map.fits", "residual.fits"))
     for i in (0, 2):
         for path, pixels in ((maps[i], made.restored), (residuals[i], made.residual)):
-            radiocnn.write_map(radiocnn.RadioMap.from_array(np.roll(pixels, i, 0), 4, beam, 940e6), path)
+            image = radiocnn.RadioMap.from_array(np.roll(pixels, i, 0), 4, beam, 940e6)
+            image.wcs.wcs.crval[1] += i
+            radiocnn.write_map(image, path)
     model = shutil.copytree(GOLDEN / "paper", private / "mine")
     meta = radiocnn.infer(maps, model, residual=residuals, out=tmp_path / "out").meta
     assert (meta["model"], meta["inputs"]["image"]) == ("mine", ["a/map.fits", "c/map.fits"])

@@ -12,7 +12,7 @@ from scipy import stats
 
 from bayes.curve import trecs_like
 from bayes.histogram import Histogram, multinomial_covariance
-from bayes.least_squares import best_fit, finite_differences, randomised_draws
+from bayes.least_squares import best_fit, finite_differences, randomised_draws, resampled, reweighted, truncated
 from bayes.nested import SamplerMissing, require_multinest, sample
 from bayes.prior import SMOOTH, CountPrior
 from bayes.response import Response
@@ -141,3 +141,18 @@ def test_an_exit_from_the_likelihood_reaches_the_caller(linear, sampler, last_ca
 
     with pytest.raises(SystemExit, match="143"):
         sample(SimpleNamespace(names=linear.names, log_likelihood=log_likelihood), np.random.default_rng(0), sampler)
+
+
+def test_weights_take_randomised_fits_toward_the_posterior():
+    """They are of Gauss-Newton order, and this valley is far more curved than an emulator's."""
+
+    def residuals(z):
+        return ((np.exp(z[:, 0]) + np.exp(z[:, 1]) - 6) / 0.3)[:, None]
+
+    jacobian, rng = finite_differences(residuals), np.random.default_rng(0)
+    draws = randomised_draws(residuals, jacobian, best_fit(residuals, jacobian, np.ones((1, 2))), 20_000, rng)
+    weighted = draws[resampled(truncated(reweighted(residuals, jacobian, draws)), 20_000, rng)]
+    grid = np.stack(np.meshgrid(*[np.linspace(-5, 3, 800)] * 2), axis=-1).reshape(-1, 2)
+    density = np.exp(-0.5 * (residuals(grid)[:, 0] ** 2 + (grid**2).sum(axis=1)))
+    exact = np.average(grid.min(axis=1), weights=density)
+    assert abs(weighted.min(axis=1).mean() - exact) < 0.6 * abs(draws.min(axis=1).mean() - exact)

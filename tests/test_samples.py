@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import held
+from real_surveys import deep_counts
 
 import radiocnn
 from radiocnn import Catalogue, Refusal
@@ -101,3 +102,28 @@ def test_a_stack_of_sources_injected_into_lotss(samples):
     assert counts.n[5:8].sum() == pytest.approx(2000 / 0.0625, rel=0.2)
     null = radiocnn.stack(injected, Catalogue.from_pixels(*rng.uniform(0, 599, (2, 2000)), image.wcs))
     assert null.meta["mean_faint_flux_ujy"] < 3 * max(null.meta["mean_faint_flux_error_ujy"], 1.5)
+
+
+def test_pofd_on_nvss_meets_the_deep_counts(samples):
+    folder = samples / "nvss"
+    counts = radiocnn.pofd(
+        field_list=folder / "fields.csv", mask=folder / "centres.reg", beam="45arcsec", frequency="1.4GHz"
+    )
+    table, deep = counts.table, deep_counts(counts.bins.edges_ujy)
+    meets = (table["n_lo95"] <= 1.15 * deep) & (table["n_hi95"] >= 0.85 * deep)
+    assert (~table["mostly_prior"]).sum() >= 2 and meets[~table["mostly_prior"]].all()
+    assert counts.ln_sigma[-1] <= 0.15 and not counts.meta["refused"]
+
+
+def test_pofd_on_sdc1_with_its_primary_beam(samples):
+    folder = samples / "sdc1"
+    counts = radiocnn.pofd(
+        folder / "image.fits", primary_beam=folder / "primary_beam.fits", flux_range=("0.1uJy", "10uJy")
+    )
+    image, truth = radiocnn.read_map(folder / "image.fits"), np.loadtxt(folder / "truth.txt.gz")
+    x, y = image.wcs.all_world2pix(truth[:, 3], truth[:, 4], 0)
+    inside = (np.minimum(x, y) > -0.5) & (x < image.shape[1] - 0.5) & (y < image.shape[0] - 0.5)
+    true = np.histogram(1e6 * truth[inside, 5], counts.bins.edges_ujy)[0] / image.summary()["area_deg2"]
+    assert held(counts, true)[3:].sum() >= 6 and counts.n[-1] == pytest.approx(true[-1], rel=0.15)
+    fainter = radiocnn.pofd(image, primary_beam=folder / "primary_beam.fits", flux_range=("0.01uJy", "1uJy"))
+    assert (np.abs(np.log(fainter.n[5:] / counts.n[:5])) < 0.5 * counts.ln_sigma[:5]).all()

@@ -58,7 +58,9 @@ def matching_levels(model: Model, field: Field, levels: Levels, step: int, small
     tolerance = _LEVEL_SLACK**2 if small else _NOISE_TOLERANCE
     if lo / tolerance < typical < hi * tolerance * doubt:
         fitted = _ranged(model, levels, typical) if small else fitted_levels(model, field, levels, step)
-        suspect = not small and typical > hi * _LEVEL_SLACK * doubt
+        nuisances = model.recipe.simulator.nuisances
+        simulated = math.exp(2.5 * math.hypot(nuisances.noise, nuisances.noise_shape / 2))  # in the finest detail
+        suspect = not small and typical > hi * max(_LEVEL_SLACK, simulated) * doubt
         if not (suspect and _fits_as_well(model, field, step, fitted, typical / math.sqrt(doubt))):
             return fitted
     noise = model.survey.noise_ujy

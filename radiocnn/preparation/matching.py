@@ -17,7 +17,7 @@ from radiocnn.preparation.shape_posterior import ShapePosterior
 from radiocnn.preparation.shapes import Shapes
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
-from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.nuisances import TABLE, Nuisances
 from radiocnn.simulation.survey import Clean, Survey
 from radiocnn.sky.beam import Beam
 from radiocnn.sky.radiomap import Window
@@ -126,13 +126,15 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
         require_own_psf(posterior, fields.used[with_psf[0]].inputs["psf"], fields.name)
     else:
         survey = replace(survey, psf=estimated_psf(survey, posterior.lobe_area))
+    spectrum = own = less_sources(total, shapes, survey)
     if with_noise:
         spectrum = statistics(_samples(with_noise, "noise_map"), survey).spectrum
         if spectrum.mean() > 1.3 * total.spectrum.mean():
             name = fields.used[min(with_noise)].inputs["noise_map"]
             raise Refusal(f"{name} is noisier than {fields.name}; scale --noise-map to the map's noise.")
-    else:
-        spectrum = less_sources(total, shapes, survey)
+        fine = (survey.cycles_per_beam > 0.6) & (survey.cycles_per_beam < 1.1)
+        if own[fine].sum() < (1 - usual.noise) ** 2 * spectrum[fine].sum():  # a deep CLEAN has fitted some of the noise
+            usual = replace(usual, noise=TABLE["noise"].usual[1], noise_shape=TABLE["noise_shape"].usual[1])
     noise_ujy = math.sqrt(spectrum.mean())
     clean = Clean(max(6 * noise_ujy, 4.5 * total.rms), scales_px=(0.0,))
     survey = replace(survey, noise_ujy=noise_ujy, noise_spectrum=spectrum / spectrum.mean(), clean=clean)

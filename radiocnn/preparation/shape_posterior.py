@@ -20,7 +20,9 @@ _LOBE_PRIOR = (0.8, 0.07), (0.2, 0.35)  # chance and sd of ln(area), where the r
 _DEPTHS_RMS = np.geomspace(1, 9, 7)  # the flux that CLEAN leaves of a source; equally likely, from deep to shallow
 _SMEARING_BEAMS = 0.45  # the most FWHM that regridding, averaging and mosaicking are thought to add to every source
 _SCATTER_SD = 0.4  # of ln of the sizes' scatter
-_SCALES, _SLOPES, _SCATTERS = np.meshgrid(*(np.linspace(-2.4, 2.4, n) for n in (15, 5, 5)), indexing="ij")  # in sd
+_SCALES, _SLOPES, _SCATTERS = np.meshgrid(
+    np.linspace(-3, 4.5, 21), *[np.linspace(-2.4, 2.4, 5)] * 2, indexing="ij"
+)  # in sd
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class ShapePosterior:
         return replace(given, sizes=sizes, size_scale=scale_sd, size_slope=slope_sd, source_size_arcsec=math.sqrt(most))
 
     def evidence(self, ln_lobes: np.ndarray) -> np.ndarray:
-        """Up to a factor, the likelihood times the sizes' prior, (lobes, depths, smearings, scales, slopes, scatters)."""
+        """The relative likelihood times the sizes' prior, (lobes, depths, smearings, scales, slopes, scatters)."""
         shapes = self.shapes
         # The third moment comes mostly from the brighter of the faint sources.
         heights = np.linspace(1, FAINT_RMS, 9)

@@ -168,7 +168,7 @@ class RadioMap:
     def stored_step(self) -> float:
         """The step in which the stored values come, or zero."""
         values = self._probe[2]
-        return value_step(values, robust_rms(values[values != 0])) if values.any() else 0.0
+        return value_step(values) if values.any() else 0.0
 
     def area_deg2(self, window: Window, valid: np.ndarray) -> float:
         """Of a window's ``valid`` pixels, each with its own area."""

@@ -4,15 +4,16 @@ import numpy as np
 from scipy import fft
 
 _CELLS_PER_RMS, _REACH_RMS, _PADDING = 1024, 4, 8
-_COARSEST_RMS = 2.0
+_COARSEST_RMS = 2.5
 
 
-def value_step(values: np.ndarray, rms: float) -> float:
+def value_step(values: np.ndarray) -> float:
     """The step in which finite ``values`` come, or zero.
 
     A comb in the histogram is a peak in its transform, which shows even where smooth sources were added afterwards.
     """
     n_cells = 2 * _REACH_RMS * _CELLS_PER_RMS
+    rms = float(np.ptp(np.quantile(values[values != 0], [0.05, 0.95]))) / 3.3  # zeros may be blanks
     if len(values) < 100 or not rms > 0:
         return 0.0
     counts = np.histogram((values - np.median(values)) / np.float64(rms), n_cells, (-_REACH_RMS, _REACH_RMS))[0]
