@@ -111,4 +111,4 @@ def _sample_fit(model: Model, field: Field, step: int, levels: Levels) -> Fit | 
     prepared = model.preparer.window(field, levels, field.samples(step, 1, _SAMPLE_SIDE)[0].filling(TILE))
     if prepared is None or (tiles := model.network.summarise(prepared)).n_tiles < 1:
         return None
-    return model.fit(model.network.zones(tiles), False, 0, np.random.default_rng(0))
+    return model.fit(model.network.zones(tiles, model.survey), False, 0, np.random.default_rng(0))

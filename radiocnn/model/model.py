@@ -85,7 +85,7 @@ class Model:
             if isinstance(self.calibration, MapErrors):
                 return Estimate(self.calibration.draws(per_tile, tiles.n_tiles) / self.tile_deg2)
             return Estimate(per_tile[None] / self.tile_deg2)
-        return self.posterior(self.network.zones(tiles, small), own_clean, n_draws, rng)
+        return self.posterior(self.network.zones(tiles, self.survey, small), own_clean, n_draws, rng)
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
         fit = self.fit(zones, own_clean, n_draws, rng)

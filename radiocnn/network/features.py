@@ -48,6 +48,11 @@ class Features:
     def n_large_scales(self) -> int:
         return len(self.band_edges)
 
+    @property
+    def outermost(self) -> np.ndarray:
+        """The places of each filter's first and last spacing."""
+        return np.arange(self.n_spacings).reshape(len(self.filters), -1)[:, [0, -1]].ravel()
+
     def names(self, n_learned: int) -> list[str]:
         fixed = [name for name in self.filters for _ in self.ranks]
         return fixed + [LEARNED] * n_learned + [LARGE_SCALES] * self.n_large_scales

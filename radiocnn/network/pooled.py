@@ -27,6 +27,7 @@ from radiocnn.runtime.limits import require_memory
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import digest, pack, resumable_map, unpack_joined
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
+from radiocnn.simulation.survey import Survey
 
 _TILES_PER_PIECE = 400
 
@@ -58,8 +59,10 @@ class PooledNetwork:
     def summarise(self, prepared: Prepared) -> TileSums:
         return summarise(self.backbone, prepared)
 
-    def zones(self, tiles: TileSums, small: bool = False) -> list[Zone]:
-        return zones_of(tiles, self.backbone.features, small, self.inputs.nuisances.fine_tails > 0)
+    def zones(self, tiles: TileSums, survey: Survey, small: bool = False) -> list[Zone]:
+        nuisances = self.inputs.nuisances
+        resolved = nuisances.size_scale > 0 and nuisances.sizes.resolved_by(survey)
+        return zones_of(tiles, self.backbone.features, small, nuisances.fine_tails > 0, resolved)
 
     def mean_features(self, curve: CountCurve, nuisance_z: np.ndarray | None = None, level: float = 1.0) -> np.ndarray:
         """By default at the survey's own noise, with every nuisance at its median."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayes.curve import SPECTRAL_INDEX
+from radiocnn.simulation.survey import Survey
 
 PEAKS = np.array([1.0, 0.75, 0.5, 0.25, 0.1])  # over the flux, for the Gaussian kinds; the last kind is a double
 SQUARED_SIZES = 1 / PEAKS - 1  # of their FWHM, in beams
@@ -45,6 +46,11 @@ class Sizes:
         ln_median = math.log(self.median_arcsec) + ln_scale + (self.slope + extra_slope) * ln_flux
         own = np.exp(ln_median + (self.ln_scatter if ln_scatter is None else ln_scatter) * _QUANTILES)
         return np.hypot(own, self.smearing_arcsec)
+
+    def resolved_by(self, survey: Survey) -> bool:
+        """Whether the median source at 30 times the noise loses a tenth of its peak."""
+        size_arcsec = np.median(self.quantiles_arcsec(np.array([30 * survey.noise_ujy]), survey.frequency_hz))
+        return bool(size_arcsec > survey.beam.fwhm_arcsec / 3)
 
 
 def at_1400_mhz(frequency_hz: float) -> float:
