@@ -9,6 +9,7 @@ from astropy.table import Table
 from helpers import assert_refused, cli, held
 
 from radiocnn import Counts
+from radiocnn.simulation.nuisances import TABLE
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -33,6 +34,11 @@ def test_the_tutorial_runs(tmp_path, home):
     np.testing.assert_array_equal(measured.draws, inferred.draws)
     assert held(measured, Table.read(tmp_path / "truth.ecsv")["n_expected"].value).sum() >= 8
     assert_refused(cli("measure", *files, "--out", tmp_path / "network"), "--overwrite")
+
+
+def test_the_manual_lists_every_nuisance():
+    page = (DOCS / "formats.md").read_text("utf-8")
+    assert [name for name, row in TABLE.items() if f"| `{name}` | {row.meaning} |" not in page] == []
 
 
 def test_the_bayes_example_runs():

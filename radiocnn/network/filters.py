@@ -22,6 +22,7 @@ FILTER_NAMES = (
     "scales of 1.2 beams",
     "the finest scales",
 )
+FINE_FILTERS = ("the sharpened map", "scales of 1.2 beams", "the finest scales")
 
 
 def half_width(survey: Survey) -> int:

@@ -60,9 +60,13 @@ class PooledNetwork:
         return summarise(self.backbone, prepared)
 
     def zones(self, tiles: TileSums, survey: Survey, small: bool = False) -> list[Zone]:
-        nuisances = self.inputs.nuisances
+        """The simulations' sources are round, and peeling other shapes leaves other tails. Nor does their CLEAN fit
+        the noise, which changes the finest detail.
+        """
+        nuisances, features = self.inputs.nuisances, self.backbone.features
         resolved = nuisances.size_scale > 0 and nuisances.sizes.resolved_by(survey)
-        return zones_of(tiles, self.backbone.features, small, nuisances.fine_tails > 0, resolved)
+        free = [*(features.outermost if resolved else ()), *(features.finest if survey.noise_fitted else ())]
+        return zones_of(tiles, features, small, nuisances.fine_tails > 0, np.array(free, int))
 
     def mean_features(self, curve: CountCurve, nuisance_z: np.ndarray | None = None, level: float = 1.0) -> np.ndarray:
         """By default at the survey's own noise, with every nuisance at its median."""

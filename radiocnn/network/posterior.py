@@ -92,7 +92,8 @@ class Zone:
     tails: np.ndarray | None = None  # rows of how the features may move, where the simulations may miss the tails
 
 
-def zones_of(tiles: TileSums, features: Features, small: bool, heavy_tails: bool, resolved: bool) -> list[Zone]:
+def zones_of(tiles: TileSums, features: Features, small: bool, heavy_tails: bool, free: np.ndarray) -> list[Zone]:
+    """``free`` are the places of the features that the simulations cannot predict."""
     tiles = tiles[tiles.n_valid > 0]
     most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
     zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
@@ -102,19 +103,15 @@ def zones_of(tiles: TileSums, features: Features, small: bool, heavy_tails: bool
             part.n_tiles,
             np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
             small,
-            _tails(part, features, resolved) if heavy_tails or resolved else None,
+            _tails(part, features, free) if heavy_tails or len(free) else None,
         )
         for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
     ]
 
 
-def _tails(tiles: TileSums, features: Features, resolved: bool) -> np.ndarray:
-    """The simulations' sources are round or double, and peeling other shapes leaves other tails.
-
-    So where sources are ``resolved``, each filter's outermost spacings are free as well.
-    """
+def _tails(tiles: TileSums, features: Features, free: np.ndarray) -> np.ndarray:
     rows = features.tail_slopes(tiles.means) * _CUMULANT_SD.repeat(len(features.filters))[:, None]
-    return np.vstack([rows, np.eye(rows.shape[1])[features.outermost]]) if resolved else rows
+    return np.vstack([rows, np.eye(rows.shape[1])[free]])
 
 
 def _features(tiles: TileSums, features: Features) -> np.ndarray:

@@ -133,7 +133,8 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
             name = fields.used[min(with_noise)].inputs["noise_map"]
             raise Refusal(f"{name} is noisier than {fields.name}; scale --noise-map to the map's noise.")
         fine = (survey.cycles_per_beam > 0.6) & (survey.cycles_per_beam < 1.1)
-        if own[fine].sum() < (1 - usual.noise) ** 2 * spectrum[fine].sum():  # a deep CLEAN has fitted some of the noise
+        if own[fine].sum() < (1 - usual.noise) ** 2 * spectrum[fine].sum():
+            survey = replace(survey, noise_fitted=True)
             usual = replace(usual, noise=TABLE["noise"].usual[1], noise_shape=TABLE["noise_shape"].usual[1])
     noise_ujy = math.sqrt(spectrum.mean())
     clean = Clean(max(6 * noise_ujy, 4.5 * total.rms), scales_px=(0.0,))

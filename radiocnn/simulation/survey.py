@@ -52,6 +52,7 @@ class Survey:
     clean: Clean | None = None
     true_zero_level: bool = False
     spread: float = 0.0
+    noise_fitted: bool = False  # by a deep CLEAN, so that the map has less fine detail than its noise map
 
     def __post_init__(self) -> None:
         require_sampled(self.beam, self.pixel_arcsec, "The survey")
