@@ -33,5 +33,5 @@ class Discrepancy:
         return self.counts * bumps / np.linalg.norm(bumps, axis=1, keepdims=True)
 
 
-POFD = Discrepancy(0.0)
+POFD = Discrepancy(0.03)
 NETWORK = Discrepancy(0.0)
