@@ -49,11 +49,12 @@ def counters(given, name, maps, options, **shaping):
     return {method: found[method] for method in given.methods}
 
 
-def ratios(label, found, truth, slack=0.0):
+def ratios(label, found, truth, slack=0.0, known_above_ujy=0.0):
     """A row of measured over true counts: * marks a bin that is mostly prior, and ! one whose 95% interval misses."""
     if "refused" in found:
         return [label, found["refused"]]
-    draws, true = np.array(found["draws"]), truth(np.array(found["edges_ujy"]))
+    draws, edges = np.array(found["draws"]), np.array(found["edges_ujy"])
+    true = truth(edges)
     lo, hi = hdi(draws, 0.95)
     missed, ratio = (
         (lo > (1 + slack) * true) | (hi < (1 - slack) * true),
@@ -61,11 +62,12 @@ def ratios(label, found, truth, slack=0.0):
     )
     marks = ["*" * prior + "!" * bool(miss) for prior, miss in zip(found["mostly_prior"], missed, strict=True)]
     cells = [f"{r:.2f} ± {s:.2f}{mark}" for r, s, mark in zip(ratio, np.log(draws + 1e-3).std(0), marks, strict=True)]
-    return [label, f"{found['edges_ujy'][-1]:.4g}", f"{found['meta']['area_deg2']:.3g}", *cells[3:]]
+    cells = [cell if edge > 0.999 * known_above_ujy else "" for cell, edge in zip(cells, edges, strict=False)]
+    return [label, f"{edges[-1]:.4g}", f"{found['meta']['area_deg2']:.3g}", *cells]
 
 
 def print_ratios(rows):
-    print_table(["", "top edge, uJy", "deg2", *(f"bin {i}" for i in range(4, 11))], rows)
+    print_table(["", "top edge, uJy", "deg2", *(f"bin {i}" for i in range(1, 11))], rows)
 
 
 def without_detections(image):
@@ -86,7 +88,7 @@ def nvss(given):
         parts = {"all": maps, "first half": maps[::2], "second half": maps[1::2]}
         found = {part: kept(f"{method}-{part}", partial(count, own)) for part, own in parts.items()}
         found["flipped"] = kept(f"{method}-flipped", lambda count=count: count([without_detections(m) for m in maps]))
-        rows += [ratios(f"{method}, {part}", one, deep_counts, 0.15) for part, one in found.items()]
+        rows += [ratios(f"{method}, {part}", one, deep_counts, 0.15, 50) for part, one in found.items()]
 
         before, rng = found["all"], np.random.default_rng(TEST_SEED)
         edges, draws = np.array(before["edges_ujy"]), np.array(before["draws"])
@@ -103,7 +105,7 @@ def first(given):
     maps, options = survey(given, "first")
     found = counters(given, "first", maps, options).items()
     found = {method: cached(given.out / "first" / f"{method}.json", partial(count, maps)) for method, count in found}
-    print_ratios([ratios(method, one, deep_counts, 0.15) for method, one in found.items()])
+    print_ratios([ratios(method, one, deep_counts, 0.15, 50) for method, one in found.items()])
 
 
 def sdc1(given):
@@ -118,9 +120,8 @@ def sdc1(given):
     for span in SDC1_RANGES:
         options = {"primary_beam": folder / "primary_beam.fits"}
         for method, count in counters(given, f"sdc1-{span[1]}", image, options, flux_range=span).items():
-            rows.append(
-                ratios(method, cached(given.out / "sdc1" / f"{method}-{span[1]}.json", partial(count, image)), truth)
-            )
+            found = cached(given.out / "sdc1" / f"{method}-{span[1]}.json", partial(count, image))
+            rows.append(ratios(method, found, truth, known_above_ujy=0.1))
     print_ratios(rows)
 
 

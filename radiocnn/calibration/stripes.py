@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import ndimage, stats
 
-from radiocnn.preparation.confusion import expected_power
+from radiocnn.preparation.confusion import expected_power, flux_moment
 from radiocnn.preparation.masks import Thresholds
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.nuisances import Nuisances
-from radiocnn.simulation.spectra import wave_vectors
+from radiocnn.simulation.spectra import refine, wave_vectors
 from radiocnn.simulation.survey import Survey
 
 _CHANCE = 1e-7  # in each of a few thousand cells
@@ -21,12 +21,16 @@ def require_no_stripes(
     """From the summed ``spectrum`` of tiles.
 
     Stripes in a few of many fields are noise that varies at fine scales. Where that is simulated, they pass while
-    their share of the whitened variance is under the square of its allowed spread.
+    their share of the whitened variance is under the square of its allowed spread. Bright sources off the pixels'
+    centres add sidelobes at fine scales, more in some directions than in others, and those pass as far as they are
+    simulated.
     """
     shape = (len(spectrum),) * 2
     expected = np.add(*expected_power(survey, shape, limits.peel_ujy))
-    band = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec) < 1.1**2
-    excess, period_px = stripe_excess(spectrum, expected, band, n_tiles)
+    q2 = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec)
+    far = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, limits.peel_ujy) * refine(survey.far_power, shape)
+    band, allowed = q2 < 1.1**2, 1 + nuisances.fine_sidelobes * q2 * far / expected
+    excess, period_px = stripe_excess(spectrum, expected, band / allowed, n_tiles)
     simulated = (nuisances.fine_tails / 2) ** 2 * band.sum() / _TAPER_CELLS / _chance(n_tiles)
     if excess > max(_MARGIN if survey.knows_psf else _MARGIN_UNKNOWN_PSF, simulated):
         raise Refusal(
@@ -43,7 +47,7 @@ def _chance(n_tiles: float) -> float:
 def stripe_excess(observed: np.ndarray, expected: np.ndarray, band: np.ndarray, n_tiles: float) -> tuple[float, float]:
     """The highest power over that of its ring and over what chance allows, and its period in pixels.
 
-    The spectra are on the ``rfft2`` grid of a square tile, and only cells in ``band`` count. Each ring is scaled to
+    The spectra are on the ``rfft2`` grid of a square tile, and ``band`` weights the cells. Each ring is scaled to
     ``expected``, so the counts and the noise level do not matter.
     """
     side = len(observed)
@@ -51,6 +55,6 @@ def stripe_excess(observed: np.ndarray, expected: np.ndarray, band: np.ndarray, 
     rings = np.rint(radius / 2).astype(int)
     ratio = observed / expected
     ratio /= np.maximum(ndimage.median(ratio, rings, np.arange(rings.max() + 1)), 1e-30)[rings]
-    ratio *= band & (radius > 2.5)
+    ratio *= band * (radius > 2.5)
     peak = np.unravel_index(ratio.argmax(), ratio.shape)
     return float(ratio[peak] / _chance(n_tiles)), float(side / max(radius[peak], 1))
