@@ -42,7 +42,7 @@ def model_for(given, name, **options):
 def count(given, method, name, image, companions, missed=None):
     """``missed`` takes the place of the method's own discrepancy."""
     if method == "pofd":
-        with patch("radiocnn.histogram.zones.POFD", missed or discrepancy.POFD):
+        with patch("radiocnn.histogram.zones.REAL_MAPS", missed or discrepancy.REAL_MAPS):
             return radiocnn.pofd(image, flux_range=RANGE, **companions, **({"live_points": 100} if missed else {}))
     if method == "paper":
         model = trained(given, "free", "paper")
@@ -92,7 +92,7 @@ def amplitudes(given):
     rows = []
     for method in [method for method in given.methods if method in ("network", "pofd")]:
         for amplitude in AMPLITUDES:
-            missed, ks = replace(discrepancy.POFD, counts=amplitude), range(1, 1 + how_many(given, 8, 1))
+            missed, ks = replace(discrepancy.REAL_MAPS, counts=amplitude), range(1, 1 + how_many(given, 8, 1))
             pairs = [
                 pair
                 for name in setups(given)

@@ -1,7 +1,7 @@
 """What our models miss of other programs' imaging, as a covariance that does not shrink with area.
 
-Its amplitudes were fitted to development fields that WSClean imaged (``experiments/wsclean.py discrepancy``), and are
-tested on others.
+Its amplitude in ln n was fitted to development fields that WSClean imaged (``experiments/wsclean.py discrepancy``), and
+is tested on others. Those fields are too small to measure ``beams``, which is assumed.
 """
 
 import math
@@ -33,5 +33,4 @@ class Discrepancy:
         return self.counts * bumps / np.linalg.norm(bumps, axis=1, keepdims=True)
 
 
-POFD = Discrepancy(0.03)
-NETWORK = Discrepancy(0.0)
+REAL_MAPS = Discrepancy(0.03)

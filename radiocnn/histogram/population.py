@@ -14,7 +14,7 @@ from bayes.least_squares import finite_differences, randomised_draws
 from bayes.nested import Posterior
 from bayes.response import Response
 from bayes.stacking import Stack, StackZone, Surroundings
-from radiocnn.calibration.discrepancy import POFD
+from radiocnn.calibration.discrepancy import REAL_MAPS
 from radiocnn.histogram.beams import typical_values
 from radiocnn.histogram.binning import centre_and_width, coarse_histogram
 from radiocnn.histogram.fitting import counts_of, fit_best, require_described, run_sampler, without_covariance
@@ -75,7 +75,9 @@ def count_population(
     builder = _Builder(setup, pixels, positions, total, stacking.method)
     problem = builder.problem(image.offset, image.scatter, image.halo_ujy)
     first = fit_best(problem).z
-    covariances = [multinomial_covariance(h.fractions, 1 / (1 / h.total + 1 / POFD.beams)) for h in problem.histograms]
+    covariances = [
+        multinomial_covariance(h.fractions, 1 / (1 / h.total + 1 / REAL_MAPS.beams)) for h in problem.histograms
+    ]
     if stacking.method == "exact":
         moved = [
             (image.scatter + image.scatter_error, image.halo_ujy),

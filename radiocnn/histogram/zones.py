@@ -13,7 +13,7 @@ from bayes.prior import CountModel
 from bayes.response import Response
 from bayes.sensitivity import slopes_to_changes
 from bayes.total import PofD, Zone
-from radiocnn.calibration.discrepancy import POFD
+from radiocnn.calibration.discrepancy import REAL_MAPS
 from radiocnn.histogram.beams import Beams, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import centre_and_width, coarse_histogram
 from radiocnn.histogram.covariance import Twin, simulated_covariance
@@ -73,7 +73,9 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     twin = Twin(replace(survey, noise_ujy=noise_ujy), curve, nuisances, setup.bins, level)
     median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
     covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.typical.restored)
-    covariance *= 1 + counts.sum() * survey.pixel_arcsec**2 / survey.beam.area_arcsec2 * len(first.zones) / POFD.beams
+    covariance *= (
+        1 + counts.sum() * survey.pixel_arcsec**2 / survey.beam.area_arcsec2 * len(first.zones) / REAL_MAPS.beams
+    )
     errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
     covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
     correction = _uneven(first, z, i, spread / level, 0.0)
@@ -89,7 +91,7 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
     """
     moved = [_moved(problem, z, i, beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
     if beams.nuisances.far_sidelobes:  # an interferometer's map, and not an ideal one
-        changes = partial(POFD.changes, beams.survey.noise_ujy * level)
+        changes = partial(REAL_MAPS.changes, beams.survey.noise_ujy * level)
         moved += list(slopes_to_changes(partial(_probabilities, problem, i), problem.model, z[0], changes).T)
     return np.vstack([*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation)])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayes.prior import CountPrior
-from radiocnn.calibration.discrepancy import NETWORK
+from radiocnn.calibration.discrepancy import REAL_MAPS
 from radiocnn.data.recipe import validate
 from radiocnn.data.store import DataSet, MapSource
 from radiocnn.data.tiles import TILE
@@ -95,7 +95,7 @@ def train_model(
     recipe = replace(data.recipe, name=Path(data.recipe.name).name)
     model = Model(recipe, network, thresholds, None, settings.model_dump_json(), parent.label if parent else "")
     real = recipe.simulator.nuisances.far_sidelobes > 0  # for an interferometer's maps, and not ideal ones
-    return replace(model, discrepancy=NETWORK if real else None), history
+    return replace(model, discrepancy=REAL_MAPS if real else None), history
 
 
 def validation_error(model: Model, data: MapSource, work: Path) -> float:
