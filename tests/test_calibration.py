@@ -107,7 +107,8 @@ def test_another_frequency_moves_the_bins(counts):
 def test_a_result_survives_its_files_and_text_stays_text(counts, tmp_path):
     write_result(counts, tmp_path)
     again = Counts.read(tmp_path)
-    assert (again.table == counts.table).all() and again.meta == counts.meta
+    np.testing.assert_equal(dict(again.table.columns), dict(counts.table.columns))
+    assert again.meta == counts.meta
     assert Table.read(tmp_path / "counts.ecsv")["n"].unit == u.deg**-2
     assert "<script>" not in (tmp_path / "report.html").read_text("utf-8")
     assert r"\$\textbackslash{}input\{x\}\_\%" in latex_table(counts)

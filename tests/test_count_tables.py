@@ -11,6 +11,8 @@ from radiocnn import Refusal
 from radiocnn.data.ingredients import build_simulator
 from radiocnn.data.schema import RecipeFile
 from radiocnn.histogram.settings import FitSettings
+from radiocnn.simulation.survey import Survey
+from radiocnn.sky.beam import Beam
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counttable import read_count_table
 
@@ -71,7 +73,9 @@ def test_a_prior_table_is_brought_to_the_maps_frequency(tmp_path, name):
     else:
         Table({"flux_uJy": FLUX_UJY, "s25_dnds": EUCLIDEAN}, meta={"frequency_hz": 150e6}).write(tmp_path / name)
     moved_ujy = FLUX_UJY * (940 / 150) ** -0.7
-    centre = FitSettings(prior_table=tmp_path / name).centre(940e6, FluxBins(1, 100), 1e3)
+    centre = FitSettings(prior_table=tmp_path / name).centre(
+        Survey.gaussian(940e6, 4, Beam(15, 15, 0), 23), FluxBins(1, 100), 1e3
+    )
     np.testing.assert_allclose(centre.at(moved_ujy), LN_N, atol=0.02)
     recipe = RecipeFile.model_validate(tiny(sky={"table": str(tmp_path / name), "counts": "fixed"}))
     np.testing.assert_allclose(build_simulator(recipe, "r").sky.centre.at(moved_ujy[1]), LN_N[1], atol=0.02)

@@ -45,7 +45,7 @@ def test_a_data_set_holds_its_maps_and_its_recipe(tmp_path):
     with h5py.File(data.path, "r+") as file:
         assert file["train/0/tiles"].shape == (4, 128, 128, 2)
         assert file["train/0/tiles"].compression == "gzip"
-        assert (file.attrs["format_version"], file.attrs["seed"]) == (1, 1)
+        assert (file.attrs["format_version"], file.attrs["seed"]) == (2, 1)
         file.attrs["format_version"] = 99
     with pytest.raises(Refusal, match="newer radiocnn"):
         radiocnn.DataSet.open(data.path)

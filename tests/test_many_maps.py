@@ -11,7 +11,7 @@ from radiocnn.simulation.skies import Family
 
 
 def survey(pixels):
-    recipe = radiocnn.load_recipe("emu").resized(pixels=pixels)
+    recipe = radiocnn.load_model("emu").recipe.resized(pixels=pixels)
     return replace(recipe, simulator=replace(recipe.simulator, sky=Family(recipe.simulator.sky.centre.times(1.5))))
 
 
@@ -35,13 +35,14 @@ def test_many_maps_carry_on_past_a_bad_one(mock, tmp_path):
 
 def test_many_maps_resume_and_read_only_changed_fields_again(mock, tmp_path, monkeypatch):
     paths, totals = [tmp_path / f"{i}.fits" for i in range(3)], []
-    for i, path in enumerate(paths):
-        radiocnn.write_map(part(mock.restored, slice(300 * i, 300 * i + 300), slice(300)), path)
+    low, high = slice(300), slice(700, 1000)  # far apart, since a field is also read again when a neighbour changes
+    for path, corner in zip(paths, [(low, low), (low, high), (high, low)], strict=True):
+        radiocnn.write_map(part(mock.restored, *corner), path)
     with monkeypatch.context() as patch, pytest.raises(OSError):  # the disk fills at the very last step
         patch.setattr(radiocnn.Counts, "write", Mock(side_effect=OSError))
         radiocnn.infer(paths, "emu", out=tmp_path / "out")
     paths[2].unlink()
-    radiocnn.write_map(part(mock.restored, slice(300), slice(400, 900)), paths[2])
+    radiocnn.write_map(part(mock.restored, high, slice(600, 1000)), paths[2])
     with radiocnn.progress(lambda step, done, total: (step, done) == ("Counting fields", 0) and totals.append(total)):
         resumed, unbroken = (radiocnn.infer(paths, "emu") for _ in range(2))
     assert totals == [1, 3]

@@ -58,7 +58,7 @@ def test_heavy_tails_are_measured_and_not_taken_for_sources():
     image = RadioMap.from_array(made.images.restored, 4, simulator.survey.beam, 940e6)
     counts = radiocnn.pofd(image, **QUICK)
     assert np.median(counts.parameters["noise_tails"]) == pytest.approx(0.15, abs=0.04)
-    assert held(counts, made.truth.curve.integrate(counts.bins.edges_ujy)).all()
+    assert (np.abs(np.log(counts.n / made.truth.curve.integrate(counts.bins.edges_ujy))) < 2 * counts.ln_sigma).all()
     with pytest.raises(Refusal, match=r"pixels (below|from) -2.5"):
         radiocnn.pofd(image, nuisances=radiocnn.Nuisances(noise=0.1), **QUICK)
 

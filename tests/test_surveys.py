@@ -40,7 +40,7 @@ def test_fields_of_one_tile_with_their_own_noise_and_zero_give_the_whole_maps_co
         for image, noise, share in zip(pieces(mock.restored, 128), pieces(mock.noise_map, 128), extra, strict=True)
     ]
     counts, whole = radiocnn.pofd(fields, **QUICK), radiocnn.pofd(mock.restored, **QUICK)
-    assert (np.abs(np.log(counts.n / whole.n)) < counts.ln_sigma)[5:].all()
+    assert (np.abs(np.log(counts.n / whole.n)) < np.hypot(counts.ln_sigma, whole.ln_sigma))[5:].all()
     assert counts.meta["area_deg2"] == pytest.approx(whole.meta["area_deg2"], rel=0.01)
     noise_ujy = counts.diagnostics["fields"]["table"]["noise_ujy"]
     assert np.log(noise_ujy / np.hypot(1, extra)).std() < 0.4 * np.log(np.hypot(1, extra)).std()

@@ -1,6 +1,6 @@
 """What the stacked image shows: an astrometric offset, scattered positions, and a halo of clustered neighbours."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, optimize
@@ -43,10 +43,13 @@ def fit_stacked_image(
     kx, ky = (k.astype(float) for k in wave_vectors(shape))
     beam_k = stamp_transform(survey.dirty_beam, shape)
     halo_k = beam_k * clustering_power(kx**2 + ky**2, survey.pixel_arcsec, 1e-3)
+    transforms = [beam_k, halo_k][: 1 + clustered]
+    if survey.psf is not None and survey.psf.estimated:  # the image shows how much of those sidelobes its sources have
+        transforms.append(stamp_transform(replace(survey, psf=None).dirty_beam, shape) - beam_k)
 
     def shapes(x: float, y: float, variance: float) -> np.ndarray:
         moved = np.exp(-2j * np.pi * (kx * x + ky * y) - 2 * np.pi**2 * (variance + _PIXEL_VARIANCE) * (kx**2 + ky**2))
-        parts = [cut_stamp(fft.irfft2(part * moved, shape), half) for part in (beam_k, halo_k)[: 1 + clustered]]
+        parts = [cut_stamp(fft.irfft2(part * moved, shape), half) for part in transforms]
         return np.column_stack([*(part.ravel() for part in parts), np.ones(image.size)])
 
     def misfit(parameters: np.ndarray, data: np.ndarray) -> np.ndarray:

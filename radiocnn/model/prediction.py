@@ -17,7 +17,7 @@ from radiocnn.network.posterior import Zone
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import measure_levels
 from radiocnn.preparation.overview import Overview, overview_diagnostics
-from radiocnn.preparation.primary_beam import require_no_fading
+from radiocnn.preparation.primary_beam import Fading, require_no_fading
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
 
@@ -37,6 +37,7 @@ class Observed:
     meta: dict[str, Any]
     diagnostics: dict[str, dict[str, Any]]
     small: bool = False
+    fading: Fading | None = None  # of a field that is to be pooled, and tested for it with the others
 
 
 def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
@@ -50,9 +51,10 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
         field = replace(field, image=replace(field.image, frequency_hz=model.survey.frequency_hz))
     step = matching_step(model, field)
     levels = measure_levels(field, step)
-    require_no_fading([levels.fading], field.name)
     n_tiles = levels.n_pixels / (step * TILE) ** 2
     pooled = in_survey and n_tiles < _SMALL_TILES
+    if not pooled:
+        require_no_fading([levels.fading], field.name)
     levels = matching_levels(model, field, levels, step, pooled)
     preparer, overview, parts = model.preparer, Overview(field.image, step), []
     for window, prepared in preparer.windows(field, levels, step, TILE, inset=pooled):
@@ -71,7 +73,16 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
     }
     shown = overview_diagnostics([overview], model.thresholds.bright_ujy)
     small = pooled or np.count_nonzero(tiles.n_valid) == 1
-    return Observed(field.name, tiles, preparer.redoes_clean(field), pixel_ratio, meta, shown, small)
+    return Observed(
+        field.name,
+        tiles,
+        preparer.redoes_clean(field),
+        pixel_ratio,
+        meta,
+        shown,
+        small,
+        levels.fading if pooled else None,
+    )
 
 
 def predict(model: Model, observed: Observed, rng: np.random.Generator) -> Counts:

@@ -11,7 +11,7 @@ A field of a few tiles says too little for that. The tiles of all such fields ar
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from radiocnn.network.pooled import PooledNetwork
 from radiocnn.network.posterior import Zone
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.fields import Fields, Job, stamps
+from radiocnn.preparation.primary_beam import Fading, require_no_fading
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import Arrays, pack, resumable_map, unpack, work_folder
 from radiocnn.sky.counts import Counts
@@ -67,7 +68,8 @@ def _one_field(model: Model, seed: int, field: Field) -> bytes:
         if not observed.small:
             return pack(count_field(model, observed, rng))
         draws = model.estimate(observed.tiles, observed.own_clean, _SMALL_FIELD_DRAWS, rng, small=True).draws
-        return pack(_row(observed, draws) | vars(observed.tiles[observed.tiles.n_valid > 0]))
+        fading = {"fading": astuple(observed.fading)} if observed.fading else {}
+        return pack(_row(observed, draws) | fading | vars(observed.tiles[observed.tiles.n_valid > 0]))
     except Refusal as refusal:
         return pack({"refused": str(refusal)})
     except (ArithmeticError, ValueError) as error:  # one freak among a thousand fields must not stop the rest
@@ -101,6 +103,7 @@ def _pooled(model: Model, fields: Sequence[Arrays]) -> Observed:
     }
     own_clean, ratio = all(field["own_clean"] for field in fields), sum(areas) / tiles.n_tiles / model.tile_deg2
     name = f"The pool of {len(fields)} small fields"
+    require_no_fading([Fading(*field["fading"]) for field in fields if "fading" in field], name)
     return Observed(name, tiles, own_clean, ratio, meta | {"area_deg2": sum(areas)}, {}, small=True)
 
 

@@ -116,6 +116,7 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
     field = Field(image, companion(options.residual, "--residual"), psf, companion(options.noise_map, "--noise-map"))
     window = field.samples(field.step(), 1)[0]
     sample = image.read(window)
+    _require_unclipped(replace(image, dithered=False).read(window), image.name)
     if (step_ujy := image.stored_step * image.scale) and step_ujy > _COARSEST_STEP * np.nanstd(
         np.minimum(sample, np.nanquantile(sample, 0.98))
     ):
@@ -123,7 +124,6 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
             f"{image.name} is rounded to steps of {step_ujy:.3g} uJy/beam, which are wider than its noise; give a "
             "copy with more digits."
         )
-    _require_unclipped(sample, image.name)
     if field.residual is not None:
         _require_own_residual(sample, field.residual.read(window), image.name, field.residual.name)
     if options.rms_map is not None and options.weight_map is not None:

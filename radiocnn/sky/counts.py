@@ -80,6 +80,7 @@ class Counts:
     def table(self) -> Table:
         n, edges = self.n, self.bins.edges_ujy
         (lo68, hi68), (lo95, hi95) = hdi(self.draws, 0.68), hdi(self.draws, 0.95)
+        lo95, hi95 = np.minimum(lo95, lo68), np.maximum(hi95, hi68)  # chance can unnest them where the density is flat
         constraint = np.clip(1 - self.ln_sigma**2 / np.maximum(self.prior_ln_variance, 1e-12), 0, 1)
         slope = np.abs(np.gradient(_ln(n), np.log(self.bins.centres_ujy)))
         cosmic = math.sqrt(_MEAN_PAIR_FACTOR * _W_1DEG * self.meta["area_deg2"] ** -0.4)
