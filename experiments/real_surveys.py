@@ -60,7 +60,7 @@ def ratios(label, found, truth, slack=0.0, known_above_ujy=0.0):
         (lo > (1 + slack) * true) | (hi < (1 - slack) * true),
         np.median(draws, axis=0) / np.maximum(true, 1),
     )
-    marks = ["*" * prior + "!" * bool(miss) for prior, miss in zip(found["mostly_prior"], missed, strict=True)]
+    marks = ["*" * bool(prior) + "!" * bool(miss) for prior, miss in zip(found["mostly_prior"], missed, strict=True)]
     cells = [f"{r:.2f} ± {s:.2f}{mark}" for r, s, mark in zip(ratio, np.log(draws + 1e-3).std(0), marks, strict=True)]
     cells = [cell if edge > 0.999 * known_above_ujy else "" for cell, edge in zip(cells, edges, strict=False)]
     return [label, f"{edges[-1]:.4g}", f"{found['meta']['area_deg2']:.3g}", *cells]

@@ -116,6 +116,8 @@ def open_field(source: MapLike, options: MapOptions | None = None) -> Field:
     field = Field(image, companion(options.residual, "--residual"), psf, companion(options.noise_map, "--noise-map"))
     window = field.samples(field.step(), 1)[0]
     sample = image.read(window)
+    if not (valid := np.isfinite(sample)).any() or robust_rms(sample[valid]) == 0:
+        raise Refusal(f"{image.name} is blank or constant, so it has nothing to count.")
     _require_unclipped(replace(image, dithered=False).read(window), image.name)
     if (step_ujy := image.stored_step * image.scale) and step_ujy > _COARSEST_STEP * np.nanstd(
         np.minimum(sample, np.nanquantile(sample, 0.98))
@@ -162,8 +164,6 @@ def _frequency_map(source: MapLike, image: RadioMap) -> RadioMap:
 def _require_unclipped(values: np.ndarray, name: str) -> None:
     """Where faint pixels were blanked, the blanks' borders follow a contour, and their values hardly vary."""
     valid = np.isfinite(values)
-    if not valid.any() or robust_rms(values[valid]) == 0:
-        raise Refusal(f"{name} is blank or constant, so it has nothing to count.")
     border = values[valid & ndimage.binary_dilation(~valid)]
     if len(border) > 0.05 * valid.sum() and robust_rms(np.abs(border)) < 0.3 * robust_rms(values[valid]):
         raise Refusal(f"{name} has had its faint pixels blanked, and they hold the counts; give the unclipped image.")
