@@ -74,8 +74,8 @@ def _across(portrait: Portrait) -> Section:
     blocks = portrait.blocks
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a tiny map fills no block
-        shown = {"noise in the finest detail, over its median": blocks.fine_ujy / np.nanmedian(blocks.fine_ujy)}
-        shown["brightness of the sources (skewness)"] = blocks.skewness
+        shown = {"fine noise, over its median": blocks.fine_ujy / np.nanmedian(blocks.fine_ujy)}
+        shown["sources (skewness)"] = blocks.skewness
         for panel, (title, values) in zip(axes, shown.items(), strict=True):
             known, width = np.isfinite(values), max(values.shape) / 25
             smoothed = [
