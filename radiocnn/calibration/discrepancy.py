@@ -18,12 +18,14 @@ _REACH_DEX = 2.4  # each way from the noise
 class Discrepancy:
     """A map may look as if ln n were off by a Gaussian process in log flux, of sd ``counts`` and length ``length_dex``.
 
-    Besides, each statistic may be off by what chance gives a map of ``beams`` beams.
+    Besides, each statistic may be off by what chance gives a map of ``beams`` beams, and the network's
+    ``free_filters`` by any amount.
     """
 
     counts: float = 0.0
     length_dex: float = 0.3
     beams: float = 2e6
+    free_filters: tuple[str, ...] = ()
 
     def changes(self, noise_ujy: float, ln_s: np.ndarray) -> np.ndarray:
         """(n_knots, n_modes): overlapping bumps, whose products add up to that process's covariance."""
@@ -33,4 +35,5 @@ class Discrepancy:
         return self.counts * bumps / np.linalg.norm(bumps, axis=1, keepdims=True)
 
 
-REAL_MAPS = Discrepancy(0.03)
+# At the finest scales an image holds mostly the error of CLEAN's components, which sit on pixel centres.
+REAL_MAPS = Discrepancy(0.03, free_filters=("the finest scales",))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, ndimage
 from scipy.special import ndtri
 
-from radiocnn.network.filters import FILTER_NAMES, FINE_FILTERS
+from radiocnn.network.filters import FILTER_NAMES
 
 LEARNED, LARGE_SCALES = "the learned filters", "the power on large scales"
 _BLOCKS = ("spacings", "learned", "large scales")
@@ -53,10 +53,9 @@ class Features:
         """The places of each filter's first and last spacing."""
         return np.arange(self.n_spacings).reshape(len(self.filters), -1)[:, [0, -1]].ravel()
 
-    @property
-    def finest(self) -> np.ndarray:
-        """The places of the spacings of the filters that see mostly fine detail."""
-        return np.flatnonzero(np.isin(self.filters, FINE_FILTERS).repeat(len(self.ranks)))
+    def places(self, filters: tuple[str, ...]) -> np.ndarray:
+        """Of these filters' spacings."""
+        return np.flatnonzero(np.repeat([name in filters for name in self.filters], len(self.ranks)))
 
     def names(self, n_learned: int) -> list[str]:
         fixed = [name for name in self.filters for _ in self.ranks]

@@ -15,7 +15,7 @@ from radiocnn.data.tiles import TILE, TileSums, cut
 from radiocnn.network.backbone import Backbone, build_backbone, learn_filters
 from radiocnn.network.emulator import Emulator, fit_emulator
 from radiocnn.network.features import Features
-from radiocnn.network.filters import design_filters, half_width
+from radiocnn.network.filters import FINE_FILTERS, design_filters, half_width
 from radiocnn.network.inputs import Inputs
 from radiocnn.network.posterior import Allowance, FeatureLikelihood, Fit, Zone, zones_of
 from radiocnn.network.quiet import keras
@@ -65,7 +65,7 @@ class PooledNetwork:
         """
         nuisances, features = self.inputs.nuisances, self.backbone.features
         resolved = nuisances.size_scale > 0 and nuisances.sizes.resolved_by(survey)
-        free = [*(features.outermost if resolved else ()), *(features.finest if survey.noise_fitted else ())]
+        free = [*(features.outermost if resolved else ()), *features.places(FINE_FILTERS * survey.noise_fitted)]
         return zones_of(tiles, features, small, nuisances.fine_tails > 0, np.array(free, int))
 
     def mean_features(self, curve: CountCurve, nuisance_z: np.ndarray | None = None, level: float = 1.0) -> np.ndarray:

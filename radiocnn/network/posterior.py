@@ -133,10 +133,13 @@ def _gain_error(nuisances: Nuisances) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Allowance:
-    """For what the simulations miss: changes of ln n at ln(S/uJy), and the tiles whose scatter each feature gets."""
+    """For what the simulations miss: changes of ln n at ln(S/uJy), the tiles whose scatter each feature gets, and the
+    filters that are left free.
+    """
 
     changes: Callable[[np.ndarray], np.ndarray] | None = None
     n_tiles: float = np.inf
+    free_filters: tuple[str, ...] = ()
 
 
 class FeatureLikelihood:
@@ -162,6 +165,7 @@ class FeatureLikelihood:
             np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
         ]
         gains = features.gains(len(emulator.whitening)) @ emulator.whitening * _gain_error(inputs.nuisances)
+        gains = np.vstack([gains, emulator.whitening[features.places(allowance.free_filters)]])
         self._loose_gains = gains.T @ gains
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
