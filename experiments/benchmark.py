@@ -196,10 +196,10 @@ def shipped(given):
 
 def large_map(given):
     """A mosaic of EMU's size, sampled twice as finely as the model, made of separate simulated maps, and one of a
-    tenth of its area.
+    quarter of its area.
     """
     rows = []
-    for repeats in (1,) if given.small else (6, 2):
+    for repeats in (1,) if given.small else (3, 6):
         folder = scratch(given)
         survey = {"pixel_arcsec": 3.5}
         recipe = {"base": "emu-paper", "survey": survey, "sky": {"counts": "fixed"}, "nuisances": {"preset": "none"}}
