@@ -8,7 +8,11 @@ from helpers import held, tiny
 
 import radiocnn
 from radiocnn import Beam, Nuisances, RadioMap, Refusal
+from radiocnn.calibration.discrepancy import REAL_MAPS
 from radiocnn.histogram.beams import Beams, typical_values
+from radiocnn.model.prediction import observe
+from radiocnn.network.filters import FINE_FILTERS
+from radiocnn.network.posterior import zones_of
 from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.preparation.matching import match_survey
 from radiocnn.simulation.sizes import PEAKS, Sizes, kind_shares
@@ -134,3 +138,27 @@ def test_training_on_uneven_maps_sees_every_level():
     recipe = radiocnn.load_recipe(tiny(survey={"noise_contrast": 4}))
     simulator = suited(recipe, "pooled").recipe.simulator
     assert (simulator.levels, simulator.noise_contrast) == ((0.5, 2.0), 1.0)
+
+
+def test_features_that_the_simulations_cannot_predict_do_not_count():
+    model = radiocnn.load_model("emu")
+    tiles = observe(model, open_field(radiocnn.mock_field(model.recipe.resized(pixels=768), 3).restored)).tiles
+    features, rng = model.network.backbone.features, np.random.default_rng(0)
+
+    def added_misfit(model, zones, places):
+        spoiled = [replace(zone, features=zone.features.copy()) for zone in zones]
+        for zone in spoiled:
+            zone.features[places] += 0.1 * (-1) ** np.arange(len(places))
+        return model.fit(spoiled, False, 0, rng).misfit - model.fit(zones, False, 0, rng).misfit
+
+    plain, finest = model.network.zones(tiles, model.survey), features.places(REAL_MAPS.free_filters)
+    assert (
+        added_misfit(replace(model, discrepancy=REAL_MAPS), plain, finest)
+        < 1
+        < 100
+        < added_misfit(model, plain, finest)
+    )
+    fitted, fine = model.network.zones(tiles, replace(model.survey, noise_fitted=True)), features.places(FINE_FILTERS)
+    assert added_misfit(model, fitted, fine) < 1 < 100 < added_misfit(model, plain, fine)
+    resolved = zones_of(tiles, features, False, False, features.outermost)
+    assert added_misfit(model, resolved, features.outermost) < 1 < 100 < added_misfit(model, plain, features.outermost)
