@@ -40,11 +40,10 @@ def clustered_power(
     noise = survey.noise_spectrum * survey.noise_ujy**2
     twin = _smoothed(twin, noise, response + far, q)
     sources = twin - noise
-    gaussian_area = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
     signal = (
         clustering_power(kx**2 + ky**2, survey.pixel_arcsec, 1 / clustering_in_beam(survey, 1))
         * response
-        / gaussian_area**2
+        / survey.beam_px**2
     )
     size_px2 = (nuisances.source_size_arcsec / survey.pixel_arcsec) ** 2
     sidelobes = sources * far / (response + far + 1e-12)

@@ -70,6 +70,5 @@ def simulated_covariance(histogram: Histogram, median_ujy: float, survey: Survey
     covariance = np.cov(fractions, rowvar=False) * side**2 / histogram.total * few_samples / lost_at_edges
     # Scaled to the observed occupancy, so that a bin which the model leaves nearly empty is not taken as exact.
     shortfall = np.clip(histogram.fractions - 1.5 * fractions.mean(axis=0), 0, None)
-    beam_px = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
     floor = 0.02 * multinomial_covariance(histogram.fractions, histogram.total)
-    return covariance + floor + np.diag(shortfall) * beam_px / 4 / histogram.total
+    return covariance + floor + np.diag(shortfall) * survey.beam_px / 4 / histogram.total

@@ -99,7 +99,7 @@ class Pixels:
             overviews[i].add(window, prepared)
             if also:
                 also(i, window, prepared)
-        fewest = MIN_BEAMS / 2 * survey.beam.area_arcsec2 / survey.pixel_arcsec**2
+        fewest = MIN_BEAMS / 2 * survey.beam_px
         if fine is None or fine.counts.sum(axis=1).max() < fewest:
             raise Refusal(f"{setup.fields.name} has too little area left once it is masked; give a larger map.")
         zones = np.flatnonzero(fine.counts.sum(axis=1) >= fewest)

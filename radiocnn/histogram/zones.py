@@ -31,11 +31,10 @@ def rough_zone(setup: Setup, pixels: Pixels, beams: Beams, i: int) -> Zone:
     survey, nuisances, fine = setup.preparer.survey, setup.nuisances, pixels.fine
     counts, level = fine.counts[i], fine.levels[i]
     median, width = centre_and_width(fine.edges_ujy, counts)
-    beam_px = survey.beam.area_arcsec2 / survey.pixel_arcsec**2
-    fewest = max(_FEWEST_BEAMS * beam_px, _SMALLEST_FRACTION * counts.sum())
+    fewest = max(_FEWEST_BEAMS * survey.beam_px, _SMALLEST_FRACTION * counts.sum())
     top_ujy = median + max(3 * setup.bins.s_hi_ujy / level, 5 * width)
     histogram = coarse_histogram(fine.edges_ujy, counts, top_ujy, fewest, median - 7 * width)
-    rough = multinomial_covariance(histogram.fractions, histogram.total / beam_px) + np.diag(
+    rough = multinomial_covariance(histogram.fractions, histogram.total / survey.beam_px) + np.diag(
         (0.003 * histogram.fractions) ** 2
     )
 
@@ -73,9 +72,7 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     twin = Twin(replace(survey, noise_ujy=noise_ujy), curve, nuisances, setup.bins, level)
     median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
     covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.typical.restored)
-    covariance *= (
-        1 + counts.sum() * survey.pixel_arcsec**2 / survey.beam.area_arcsec2 * len(first.zones) / REAL_MAPS.beams
-    )
+    covariance *= 1 + counts.sum() / survey.beam_px * len(first.zones) / REAL_MAPS.beams
     errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
     covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
     correction = _uneven(first, z, i, spread / level, 0.0)

@@ -100,7 +100,7 @@ class Model:
         assert isinstance(self.network, PooledNetwork)
         allowance = Allowance()
         if (missed := self.discrepancy) is not None:
-            beams_per_tile = TILE**2 * self.survey.pixel_arcsec**2 / self.survey.beam.area_arcsec2
+            beams_per_tile = TILE**2 / self.survey.beam_px
             changes = partial(missed.changes, self.survey.noise_ujy) if missed.counts else None
             allowance = Allowance(changes, missed.beams / beams_per_tile, missed.free_filters)
         return self.network.fit(zones, self.prior, ("clean_depth",) * own_clean, allowance, n_draws, rng)

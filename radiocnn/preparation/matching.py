@@ -148,7 +148,7 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
             survey, clean=replace(clean, threshold_ujy=left_ujy / LEFT_BY_CLEAN, floor_ujy=clean.threshold_ujy)
         )
     require_no_diffuse_emission(total, survey, fields.name)
-    n_beams = total.n_pixels * survey.pixel_arcsec**2 / survey.beam.area_arcsec2
+    n_beams = total.n_pixels / survey.beam_px
     return Match(survey, usual, parts, total.rms, posterior, _BAND_SCATTER / math.sqrt(n_beams), beam_sd, depth_sd)
 
 

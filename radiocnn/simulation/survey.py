@@ -94,6 +94,11 @@ class Survey:
         return self.beam.fwhm_arcsec / self.pixel_arcsec
 
     @property
+    def beam_px(self) -> float:
+        """The restoring beam's area, in pixels."""
+        return self.beam.area_arcsec2 / self.pixel_arcsec**2
+
+    @property
     def pixel_deg2(self) -> float:
         return (self.pixel_arcsec / 3600) ** 2
 
