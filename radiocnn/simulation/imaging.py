@@ -33,11 +33,16 @@ class Emission:
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """float32 maps in uJy/beam. ``model_k`` is the ``rfft2`` of CLEAN's model, in uJy per pixel."""
+    """float32 maps in uJy/beam. ``model_k`` is the ``rfft2`` of CLEAN's model, in uJy per pixel.
+
+    A simulation also knows its ``noise``, and the ``rfft2`` of the rest of its Gaussian part: mostly far sidelobes.
+    """
 
     restored: np.ndarray
     residual: np.ndarray
     model_k: np.ndarray
+    noise: np.ndarray | None = None
+    sidelobes_k: np.ndarray | None = None
 
 
 class Imager:
@@ -87,22 +92,24 @@ class Imager:
             # is too small to show all the sidelobes of long baselines. Both raise the power toward high frequencies.
             strength = 1 + value["far_sidelobes"] + value["fine_sidelobes"] * self.q2
             power += self.far_power * shot_noise * strength * np.exp(self.bands(values["sidelobe_shape"]))
-        dirty_k += gaussian_field(power, shape, rng, self.q < _BAND_LIMIT)  # the same modes whatever the sky
+        sidelobes_k = gaussian_field(power, shape, rng, self.q < _BAND_LIMIT)  # the same modes whatever the sky
+        dirty_k += sidelobes_k
         zero_ujy = rng.normal() * value["ripples"] * survey.noise_ujy
         if not survey.true_zero_level:  # with no zero spacing, what CLEAN leaves behind has no mean
             cleaned_ujy = float((sky.sources.flux_ujy - uncleaned).sum(dtype=float))
             dirty_k[0, 0] = cleaned_ujy * response_k[0, 0] + zero_ujy * shape[0] * shape[1]
-        dirty = fft.irfft2(dirty_k, shape) + self.noise(values, level, rng)
+        noise = self.noise(values, level, rng)
+        dirty = fft.irfft2(dirty_k, shape) + noise
 
         if survey.clean is None:
-            return Images(dirty, dirty, np.zeros_like(dirty_k))
+            return Images(dirty, dirty, np.zeros_like(dirty_k), noise, sidelobes_k)
         core = survey.dirty_beam
         if values["psf_shape"].any() or value["uv_coverage"]:
             core = cut_stamp(fft.irfft2(psf_k, shape), len(core) // 2)
         model_k, residual = clean(dirty, core, replace(survey.clean, threshold_ujy=threshold))
         if not survey.true_zero_level:
             residual = residual + np.float32(zero_ujy - residual.mean(dtype=float))
-        return self.restore(model_k, residual)
+        return replace(self.restore(model_k, residual), noise=noise, sidelobes_k=sidelobes_k)
 
     def bands(self, amplitudes: np.ndarray) -> np.ndarray | float:
         """A smooth function of spatial frequency."""

@@ -36,6 +36,8 @@ class SimulatedMap:
     sources: Sources
     population: Sources | None
     level: np.ndarray | float  # the noise over the survey's, at each pixel if it varies
+    kinds: np.ndarray | None  # of the sources; None if all are points
+    density: np.ndarray  # of the sources over its mean, on cells of two pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +108,7 @@ class Simulator:
             level = truth.level * self.noise_contrast ** ((wave[:, None] + wave) / 4)
         emission = self._emission(curve, sources, density, values, rng)
         images = imager(self.survey, shape).image(emission, values, level, rng)
-        return SimulatedMap(truth, images, sources, members, level)
+        return SimulatedMap(truth, images, sources, members, level, emission.kinds, density)
 
     def noise_map(self, split: str, k: int, simulated: SimulatedMap) -> np.ndarray:
         """Another draw of a map's noise, with no sources: its Stokes V image."""
