@@ -71,14 +71,14 @@ _MODULES = {
     "workflows.training": ["train"],
     "workflows.tuning": ["tune"],
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+_HOMES = {name: f"radiocnn.{module}" for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'radiocnn' has no attribute '{name}'")
-    return getattr(import_module(f"radiocnn.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,16 +1,17 @@
-"""The command line: argument parsing and progress bars. Each command calls the function of its name."""
+"""The command line. Each command calls the function of its name, whose parameters are its options."""
 
 import atexit
 import gc
 import inspect as introspection
 import json
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 from rich.console import Console
@@ -20,7 +21,9 @@ import radiocnn
 from radiocnn.runtime.parallel import ALL_CORES
 from radiocnn.runtime.progress import progress
 from radiocnn.runtime.refusal import Refusal
+from radiocnn.runtime.signatures import Parameter, read_signature
 from radiocnn.runtime.termination import unwind_on_termination
+from radiocnn.workflows.options import SHARED
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PLAIN: dict[str, Any] = {"pretty_exceptions_enable": False, "add_completion": False, "rich_markup_mode": None}
@@ -28,270 +31,157 @@ app = typer.Typer(help="Radio source counts below the detection threshold.", no_
 models_app = typer.Typer(**_PLAIN)
 app.add_typer(models_app, name="models")
 
-# Options that several commands share, as name: (type, help). Unless they are given, the function's default stands.
-Options = dict[str, tuple[Any, str]]
-HEADER: Options = {
-    "frequency": (str, "The map's frequency, such as 944MHz, if its header lacks it."),
-    "unit": (str, "The map's unit, such as Jy/beam, if its header lacks it."),
-    "beam": (str, "The beam, as 15arcsec or 12arcsec,10arcsec,80deg, if the header lacks it."),
-}
-_EACH = "Repeat it for several maps."
-FIELD: Options = {
-    "field_list": (Path, "In place of MAP: a table with the column map, and any of residual, psf and so on."),
-    "residual": (list[Path], f"CLEAN's residual image. {_EACH}"),
-    "rms_map": (list[Path], f"The local noise level. {_EACH}"),
-    "weight_map": (list[Path], f"The local weight, one over the noise squared. {_EACH}"),
-    "mask": (list[Path], "What to leave out: a FITS image's non-zero pixels, DS9 or CASA regions, or a MOC."),
-    "primary_beam": (list[Path], "The primary beam, of all the maps or of each, if they are not corrected for it."),
-    "frequency_map": (list[Path], f"The effective frequency at each pixel. {_EACH}"),
-}
-MATCH: Options = {
-    "psf": (list[Path], "The dirty beam, of all the maps or of each."),
-    "noise_map": (list[Path], f"A source-free image: Stokes V, or half the difference of two halves. {_EACH}"),
-    "flux_range": (tuple[str, str], "The span of the ten bins, such as 1uJy 100uJy. [default: scaled to the noise]"),
-    "prior_table": (Path, "A table of counts to centre the prior on. [default: T-RECS-like]"),
-    "widen": (float, "A factor on the prior's width."),
-}
-OVERWRITE: Options = {"overwrite": (bool, "Replace an earlier result at --out.")}
-SEED: Options = {"seed": (int, "The same seed gives the same numbers. [default: 0, or the recipe's]")}
-RESULT: Options = {
-    "to_frequency": (str, "Report the counts at this frequency."),
-    "spectral_index": (float, "For changes of frequency. [default: -0.7]"),
-    "flux_scale_error": (float, "The fractional error of the flux scale. [default: 0.05]"),
-    **SEED,
-    **OVERWRITE,
-}
-CLUSTER: Options = {
-    "workers": (int, "Worker processes on this machine. [default: one for each core, if memory allows]"),
-    "scheduler": (str, "The address of a running dask.distributed scheduler."),
-}
-NAMING: Options = {
-    "name": (str, "The name to register the model under."),
-    "alias": (str, "An alias for the new version."),
-}
-NETWORK: Options = {"network": (str, "pooled or paper. [default: pooled]")}
-FIT: Options = {
-    "model": (str, "free, nodes, polynomial, or a power law with 0 to 3 breaks: A, B, C or D. [default: free]"),
-    "priors": (str, "scaled, or the stacking paper's table-2. [default: scaled]"),
-    "likelihood": (str, "covariance, or the paper's overconfident poisson. [default: covariance]"),
-    "sampler": (str, "dynesty or multinest. [default: dynesty]"),
-    "live_points": (int, "The nested sampler's live points."),
-    "noise": (str, "The noise level, such as 16uJy, if it is known."),
-}
-
 Maps = Annotated[list[Path] | None, typer.Argument(metavar="MAP...", help="Restored FITS images of one survey.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A data set (.h5), a recipe (.toml) or a preset.")]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="name, name@alias, name/3, or a model folder.")]
-Out = Annotated[Path, typer.Option(help="The folder for the results.")]
-MaybeOut = Annotated[Path | None, typer.Option(help="A folder for the results.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", help="A hyperparameter, such as --set epochs=10.")]
 
 
-def command(*groups: Options, on: typer.Typer = app, name: str | None = None) -> Callable[[Callable[..., None]], Any]:
-    """Register a command whose ``**options`` are those of ``groups`` that the user gave."""
-    shared = {key: value for group in groups for key, value in group.items()}
+def command(
+    function: str = "",
+    *,
+    on: typer.Typer = app,
+    name: str = "",
+    needs: tuple[str, ...] = (),
+    without: tuple[str, ...] = (),
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Register the command for ``radiocnn.<function>``, which by default has the handler's name.
 
-    def decorate(function: Callable[..., None]) -> Any:
+    The handler's ``**options`` are those of the function's parameters that the user gave, of all that are neither the
+    handler's own nor in ``without``. Those in ``needs`` are required.
+    """
+
+    def decorate(handler: Callable[..., None]) -> Callable[..., None]:
+        target = function or handler.__name__
+        summary, theirs = read_signature(radiocnn._HOMES[target], target, SHARED)
+        own = {key: one for key, one in introspection.signature(handler).parameters.items() if key != "options"}
+        options = [_option(key, one, key in needs) for key, one in theirs.items() if key not in (*own, *without)]
+
         def run(**arguments: Any) -> None:
-            given = {
-                key: value
-                for key, value in arguments.items()
-                if key not in shared or (value is not None and value is not False)
-            }
-            if "workers" in shared:
-                given.setdefault("workers", ALL_CORES)
-            function(**given)
+            given = {key: value for key, value in arguments.items() if key in own or value is not None}
+            handler(**({"workers": ALL_CORES} if "workers" in theirs else {}) | given)
 
-        signature = introspection.signature(function)
-        parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "options"]
-        for key, (kind, text) in shared.items():
-            option = typer.Option("--" + key.replace("_", "-"), help=text, show_default=False)
-            annotation: Any = Annotated[bool if kind is bool else kind | None, option]
-            default = False if kind is bool else None
-            parameters.append(
-                introspection.Parameter(
-                    key, introspection.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
-                )
-            )
-        run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return on.command(name or function.__name__, help=function.__doc__)(run)
+        run.__signature__ = introspection.Signature([*own.values(), *options])  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in (*own.values(), *options)}
+        run.__doc__ = summary
+
+        on.command(name or handler.__name__)(run)
+        return handler
 
     return decorate
 
 
-@command(RESULT)
-def demo(out: Out, **options: Any) -> None:
-    """Simulate an EMU-like field and count its sources with the shipped model."""
-    _show(_call(radiocnn.demo, out, **options), out)
+def _option(name: str, parameter: Parameter, required: bool) -> introspection.Parameter:
+    """Unless the user gives it, its value is None, and the function's default stands."""
+    words, flag = set(re.findall(r"\w+", parameter.annotation)) - {"None"}, name.replace("_", "-")
+    is_file = words & {"Path", "MapLike", "Maps", "TableLike"} and not words & {"Model", "Recipe"}
+    kind: Any = {("bool",): bool, ("int",): int, ("float",): float}.get(
+        tuple(words - {"Sequence", "tuple"}), Path if is_file else str
+    )
+    if "tuple" in words:
+        kind = tuple[(kind,) * (parameter.annotation.count(",") + 1)]  # type: ignore[misc]
+    elif words & {"Sequence", "Maps"}:
+        kind = list[kind]
+    repeats = get_origin(kind) is list
+    shown = kind is not bool and parameter.default not in (None, "", ())
+    text = parameter.description + " May be repeated." * repeats + f" [default: {parameter.default}]" * shown
+    option = typer.Option(
+        f"--{flag}/--no-{flag}" if parameter.default is True else f"--{flag}", help=text, show_default=False
+    )
+    return introspection.Parameter(
+        name,
+        introspection.Parameter.KEYWORD_ONLY,
+        default=introspection.Parameter.empty if required else None,
+        annotation=Annotated[kind | None, option],
+    )
 
 
-@command(HEADER, {"mask": FIELD["mask"]}, OVERWRITE)
+@command(needs=("out",))
+def demo(**options: Any) -> None:
+    _show(_call(radiocnn.demo, **options), options)
+
+
+@command()
 def inspect(
     map: Annotated[Path, typer.Argument(metavar="MAP", help="A restored FITS image.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    out: Annotated[Path | None, typer.Option(help="A folder for a page that shows the map's statistics.")] = None,
     **options: Any,
 ) -> None:
-    """Show what is read from a map."""
-    found = radiocnn.inspect(map, out=out, **options)
+    found = radiocnn.inspect(map, **options)
     rows = (
         f"{key:15} {'not stated' if value is None else f'{value:.6g}' if isinstance(value, float) else value}"
         for key, value in found.items()
     )
     print(json.dumps(found) if as_json else "\n".join(rows))
-    if out is not None and not as_json:
-        print("Report:", out / "report.html")
+    if not as_json:
+        _point_to_report(options)
 
 
-@command(
-    FIELD,
-    MATCH,
-    HEADER,
-    NAMING,
-    NETWORK,
-    {
-        "quick": (bool, "Fewer simulations, for somewhat wider intervals."),
-        "training_maps": (int, "How many to simulate."),
-    },
-    RESULT,
-    CLUSTER,
-)
-def measure(out: Out, maps: Maps = None, **options: Any) -> None:
-    """Count the sources of a map: simulate its survey, train, calibrate, register, infer and report."""
-    _show(_call(radiocnn.measure, maps or [], out=out, **options), out)
+@command(needs=("out",))
+def measure(map: Maps = None, **options: Any) -> None:
+    _show(_call(radiocnn.measure, map or [], **options), options)
 
 
-@command(
-    {"out": (Path, "The HDF5 file."), "fits": (Path, "A folder for each map's FITS files.")}, SEED, OVERWRITE, CLUSTER
-)
+@command()
 def simulate(recipe: Annotated[str, typer.Argument(help="A TOML file or a preset's name.")], **options: Any) -> None:
-    """Simulate a labelled data set."""
     _call(radiocnn.simulate, recipe, **options)
     print("Wrote", " and ".join(str(options[key]) for key in ("out", "fits") if key in options))
 
 
-@command(NETWORK, NAMING, SEED, OVERWRITE, CLUSTER)
+@command()
 def train(
     data: Data,
     parent: Annotated[str | None, typer.Option("--from", help="A model to fine-tune.")] = None,
     settings: Settings = None,
-    out: MaybeOut = None,
     **options: Any,
 ) -> None:
-    """Train a network, calibrate it and register it."""
-    print(
-        "Registered", _call(radiocnn.train, data, parent=parent, settings=_parsed(settings), out=out, **options).label
-    )
+    print("Registered", _call(radiocnn.train, data, parent=parent, settings=_parsed(settings), **options).label)
 
 
-@command(
-    NETWORK,
-    {
-        "algorithm": (str, "bayesian or hyperband. [default: bayesian]"),
-        "space": (Path, "A TOML file of the settings to search."),
-        "trials": (int, "The most trials. [default: 20]"),
-        "budget": (str, "No trial starts after this long, such as 30min. [default: 2h]"),
-    },
-    NAMING,
-    SEED,
-    OVERWRITE,
-    CLUSTER,
-)
-def tune(data: Data, settings: Settings = None, out: MaybeOut = None, **options: Any) -> None:
-    """Search for hyperparameters, then calibrate and register the winner."""
-    model = _call(radiocnn.tune, data, settings=_parsed(settings), out=out, **options)
+@command()
+def tune(data: Data, settings: Settings = None, **options: Any) -> None:
+    model = _call(radiocnn.tune, data, settings=_parsed(settings), **options)
     print("Registered", model.label, "with", model.settings)
 
 
-@command(
-    {
-        "data": (str, "Other maps to use than the model's recipe's."),
-        "maps": (int, "How many maps."),
-        "report_only": (bool, "Test the present calibration; register nothing."),
-    },
-    NAMING,
-    SEED,
-    OVERWRITE,
-    CLUSTER,
-)
-def calibrate(model: ModelName, out: MaybeOut = None, **options: Any) -> None:
-    """Calibrate a model's error bars, register it again, and write its calibration report."""
-    assessment = _call(radiocnn.calibrate, model, out=out, **options)
+@command()
+def calibrate(model: ModelName, **options: Any) -> None:
+    assessment = _call(radiocnn.calibrate, model, **options)
     table = assessment.table.copy()
     table.round(3)
     print("\n".join(table.pformat()), f"\nModel: {assessment.model.label}")
 
 
-@command(
-    FIELD,
-    HEADER,
-    RESULT,
-    CLUSTER,
-)
-def infer(
-    model: Annotated[str, typer.Option(help="name, name@alias, name/3, or a model folder.")],
-    out: Out,
-    maps: Maps = None,
-    **options: Any,
-) -> None:
-    """Count the sources of one map or many with a trained model."""
-    _show(_call(radiocnn.infer, maps or [], model, out=out, **options), out)
+@command(needs=("model", "out"))
+def infer(maps: Maps = None, **options: Any) -> None:
+    _show(_call(radiocnn.infer, maps or [], **options), options)
 
 
-@command(FIELD, MATCH, HEADER, FIT, RESULT)
-def pofd(out: Out, maps: Maps = None, **options: Any) -> None:
-    """Count the sources of a map by Bayesian P(D)."""
-    _show(_call(radiocnn.pofd, maps or [], out=out, **options), out)
+@command(needs=("out",))
+def pofd(map: Maps = None, **options: Any) -> None:
+    _show(_call(radiocnn.pofd, map or [], **options), options)
 
 
-@command(
-    {
-        "footprint": (Path, "The area that the catalogue covers, in any form that --mask takes."),
-        "where": (str, "A selection of rows, such as '0.5 < z < 1 and K < 24'."),
-        "columns": (tuple[str, str], "The names of the RA and Dec columns."),
-        "position_error": (str, "The scatter of the positions along each axis. [default: 0.3arcsec]"),
-        "method": (str, "exact, or the paper's ordinary, low-density or high-density. [default: exact]"),
-        "joint": (bool, "Sample the total counts and the population's together."),
-        "total_model": (str, "The model of all the sources; --model is the population's. [default: free]"),
-    },
-    FIELD,
-    MATCH,
-    HEADER,
-    FIT,
-    RESULT,
-)
+@command(needs=("out",), without=("map", "catalogue"))
 def stack(
     files: Annotated[list[Path], typer.Argument(metavar="MAP... CATALOGUE", help="Images, then a table of positions.")],
-    out: Out,
     **options: Any,
 ) -> None:
-    """Count a catalogue's population by Bayesian stacking."""
-    _show(_call(radiocnn.stack, files[:-1], files[-1], out=out, **options), out)
+    _show(_call(radiocnn.stack, files[:-1], files[-1], **options), options)
 
 
-@command(OVERWRITE)
-def compare(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results.")], out: Out, **options: Any
-) -> None:
-    """Put several results on one plot and in one table."""
-    table = radiocnn.compare(folders, out=out, **options)[
-        "result", "s_lo", "s_hi", "n", "n_lo68", "n_hi68", "constraint"
-    ]
+@command(needs=("out",))
+def compare(results: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results.")], **options: Any) -> None:
+    table = radiocnn.compare(results, **options)["result", "s_lo", "s_hi", "n", "n_lo68", "n_hi68", "constraint"]
     table.round(2)
-    print("\n".join(table.pformat()), f"\nReport: {out / 'report.html'}")
+    print("\n".join(table.pformat()))
+    _point_to_report(options)
 
 
-@command({"training_maps": (int, "How many to simulate for a recipe. [default: 2000]")}, RESULT, CLUSTER)
-def forecast(
-    survey: Annotated[str, typer.Argument(help="A model, a preset or a recipe.")],
-    area: Annotated[str, typer.Option(help="Such as 25deg2.")],
-    out: MaybeOut = None,
-    **options: Any,
-) -> None:
-    """Give the errors that a planned observation would reach."""
-    counts = _call(radiocnn.forecast, survey, area, out=out, **options)
-    _show(counts, out)
+@command(needs=("area",))
+def forecast(survey: Annotated[str, typer.Argument(help="A model, a preset or a recipe.")], **options: Any) -> None:
+    counts = _call(radiocnn.forecast, survey, **options)
+    _show(counts, options)
     print("sigma of ln n:", " ".join(f"{sigma:.2g}" for sigma in counts.ln_sigma))
 
 
@@ -299,32 +189,28 @@ def forecast(
 def models(context: typer.Context) -> None:
     """List, promote, export and import models."""
     if context.invoked_subcommand is None:
-        list_models(name=None)
+        list_models()
 
 
-@command(on=models_app, name="list")
+@command("models", on=models_app, name="list")
 def list_models(name: Annotated[str | None, typer.Argument()] = None) -> None:
-    """List the shipped and registered models."""
     print("\n".join(radiocnn.models(name).pformat(align="<")))
 
 
-@command(on=models_app)
-def promote(model: ModelName, alias: Annotated[str, typer.Argument()] = "champion") -> None:
-    """Point an alias at a version."""
-    print(model, "is now", radiocnn.promote_model(model, alias))
+@command("promote_model", on=models_app)
+def promote(model: ModelName, alias: Annotated[str | None, typer.Argument(help="The alias to move.")] = None) -> None:
+    print(model, "is now", radiocnn.promote_model(model) if alias is None else radiocnn.promote_model(model, alias))
 
 
-@command(OVERWRITE, on=models_app)
-def export(model: ModelName, out: Out, **options: Any) -> None:
-    """Write a model as a folder."""
-    radiocnn.export_model(model, out, **options)
-    print("Wrote", out)
+@command("export_model", on=models_app, needs=("out",))
+def export(model: ModelName, **options: Any) -> None:
+    radiocnn.export_model(model, **options)
+    print("Wrote", options["out"])
 
 
-@command({"alias": NAMING["alias"]}, on=models_app, name="import")
-def import_model(folder: Path, name: Annotated[str, typer.Option(help=NAMING["name"][1])], **options: Any) -> None:
-    """Register a model folder."""
-    print("Registered", radiocnn.import_model(folder, name, **options).label)
+@command(on=models_app, name="import", needs=("name",))
+def import_model(folder: Path, **options: Any) -> None:
+    print("Registered", radiocnn.import_model(folder, **options).label)
 
 
 def _parsed(settings: list[str] | None) -> dict[str, Any]:
@@ -334,14 +220,18 @@ def _parsed(settings: list[str] | None) -> dict[str, Any]:
         raise Refusal("--set needs a name and a number, once each, such as --set epochs=10.") from error
 
 
-def _show(counts: Any, out: Path | None) -> None:
+def _show(counts: Any, options: dict[str, Any]) -> None:
     for reason in counts.meta.get("refused", {}).values():
         print("Left out:", reason, file=sys.stderr)
     print(counts)
     if counts.meta["method"].startswith("network"):
         print("Model:", counts.meta["model"])
-    if out is not None:
-        print("Report:", out / "report.html")
+    _point_to_report(options)
+
+
+def _point_to_report(options: dict[str, Any]) -> None:
+    if "out" in options:
+        print("Report:", options["out"] / "report.html")
 
 
 def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

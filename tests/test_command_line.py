@@ -1,13 +1,19 @@
+import inspect
 import json
 import resource
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+import typer
 from astropy.table import Table
 from helpers import TINY_TOML, assert_refused, cli, tiny, write_fits
 
 import radiocnn
 from radiocnn import Refusal
+from radiocnn.cli import app
+from radiocnn.runtime.docstrings import entries
 
 
 def test_inspect_prints_json(tmp_path):
@@ -75,3 +81,32 @@ def test_a_missing_multinest_gets_one_sentence(tmp_path, monkeypatch):
 def test_models_lists_the_shipped_ones(home):
     assert "emu-paper" in cli("models").stdout
     assert not home.exists()
+
+
+COMMANDS = {name: one for name, one in typer.main.get_command(app).commands.items() if name != "models"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_has_its_functions_options_and_shows_their_defaults(name):
+    function = getattr(radiocnn, name)
+    parameters = inspect.signature(function).parameters
+    options = {one.name: one for one in COMMANDS[name].params}
+    for key, parameter in parameters.items():
+        assert parameter.kind != parameter.VAR_KEYWORD
+        if parameter.kind == parameter.KEYWORD_ONLY and key not in entries(function.__doc__, "Other Parameters"):
+            assert options[key].help
+            if type(parameter.default) in (str, int, float):
+                assert f"[default: {parameter.default}]" in options[key].help
+
+
+@pytest.mark.parametrize("name", [name for name in radiocnn.__all__ if name.islower()])
+def test_a_public_function_documents_each_parameter(name):
+    function = getattr(radiocnn, name)
+    described = entries(function.__doc__) | entries(function.__doc__, "Other Parameters")
+    assert set(described) == set(inspect.signature(function).parameters)
+    assert ">>>" in function.__doc__
+
+
+def test_help_imports_no_numerical_library():
+    code = "import sys, radiocnn.cli; print(sorted({'numpy', 'astropy', 'scipy'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -11,7 +11,7 @@ from helpers import TINY_TOML, tiny, write_fits
 import radiocnn
 from radiocnn import Refusal
 from radiocnn.runtime.output import whole
-from radiocnn.workflows.delivery import split_options
+from radiocnn.workflows.delivery import Delivery
 
 GOLDEN = Path(__file__).parent / "golden" / "format-1"
 ONE_MAP = tiny(maps={"train": 1, "validation": 0, "calibration": 0, "test": 0}, sky={"population": 0.1})
@@ -25,7 +25,7 @@ def write(folder, *names, overwrite=False):
 
 
 def deliver(out, **shaping):
-    return split_options(out, {"overwrite": True}, **shaping)[1].deliver(radiocnn.Counts.read(GOLDEN / "result"))
+    return Delivery(out, True, shaping=shaping).deliver(radiocnn.Counts.read(GOLDEN / "result"))
 
 
 def contents(folder):
@@ -117,7 +117,7 @@ def test_folders_without_a_record_are_replaced_where_evidently_ours(tmp_path):
 def test_a_model_is_not_replaced_by_a_result(tmp_path):
     shutil.copytree(GOLDEN / "paper", tmp_path / "model")
     with pytest.raises(Refusal, match="holds a model"):
-        split_options(tmp_path / "model", {"overwrite": True})
+        Delivery(tmp_path / "model", overwrite=True)
 
 
 @pytest.mark.parametrize("role", ["maps", "field_list", "listed", "catalogue", "prior_table", "mask"])
@@ -128,7 +128,7 @@ def test_an_input_is_never_replaced_even_if_we_wrote_it(tmp_path, role):
         given = {role: [None, file] if role in ("maps", "listed", "mask") else file}
         options, shaping = (given, {}) if role == "mask" else ({}, given)
         with pytest.raises(Refusal, match="is an input"):
-            split_options(tmp_path / "out", options | {"overwrite": True}, **shaping)
+            Delivery.of({"out": tmp_path / "out", "overwrite": True} | options | shaping)
 
 
 def test_no_command_replaces_its_input(tmp_path, home, no_work):

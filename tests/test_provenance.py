@@ -16,7 +16,7 @@ import radiocnn
 from bayes.models import PowerLaw
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.sky.counttable import PRESETS
-from radiocnn.workflows.delivery import split_options
+from radiocnn.workflows.delivery import Delivery
 
 GOLDEN = Path(__file__).parent / "golden" / "format-1"
 
@@ -48,7 +48,7 @@ def test_a_result_records_its_options_and_files(counts, private, tmp_path):
     options = {"weight_map": weights, "mask": str(private / "mask.reg"), "frequency": 944 * u.MHz, "unit": "Jy/beam"}
     settings = FitSettings(PowerLaw.table_2(1), prior_table=private / "prior.csv", widen=np.float32(2))
     shaping = {"maps": [image], "settings": settings, "where": "a /b/c > 1", "flux_range": ("1uJy", "1mJy")}
-    delivery = split_options(tmp_path / "out", options, **shaping)[1]
+    delivery = Delivery.of({"out": tmp_path / "out"} | options | shaping)
     delivery.deliver(counts.noting(inputs={"image": str(image), "rms_map": str(weights)}))
     meta = Table.read(tmp_path / "out" / "counts.ecsv").meta
     inputs = {"image": "map.fits", "weight_map": "weights.fits", "mask": "mask.reg", "prior_table": "prior.csv"}
@@ -81,7 +81,7 @@ def test_many_fields_and_a_model_folder_go_by_name(private, tmp_path, home):
 
 def test_lists_of_files_follow_the_maps_that_were_used(counts, private):
     maps, masks = ([str(private / f"{name}{i}.fits") for i in range(3)] for name in ("map", "mask"))
-    delivery = split_options(None, {"mask": [None, *masks[1:]]}, maps=maps, listed=masks)[1]
+    delivery = Delivery.of({"mask": [None, *masks[1:]], "maps": maps, "listed": masks})
     meta = delivery.deliver(counts.noting(inputs={"image": maps[::2]})).meta
     assert meta["inputs"] == {"image": ["map0.fits", "map2.fits"], "mask": [None, "mask2.fits"]}
     assert meta["options"]["maps"] == ["map0.fits", "map1.fits", "map2.fits"]
@@ -90,7 +90,7 @@ def test_lists_of_files_follow_the_maps_that_were_used(counts, private):
 def test_data_in_memory_are_told_apart(counts):
     beam = radiocnn.Beam(9, 9)
     maps = [radiocnn.RadioMap.from_array(np.full((9, 9), value), 3, beam, 1e9) for value in (1.0, 2.0)]
-    delivery = split_options(None, {"beam": beam}, maps=maps, catalogue=Table({"ra": [1.0], "dec": [2.0]}))[1]
+    delivery = Delivery.of({"beam": beam, "maps": maps, "catalogue": Table({"ra": [1.0], "dec": [2.0]})})
     meta = json.loads(json.dumps(delivery.deliver(counts).meta))
     assert meta["options"]["maps"] == ["array", "array (2)"] and meta["options"]["beam"]["bmaj_arcsec"] == 9
     assert len({meta["digests"][name] for name in ("array", "array (2)", "table")}) == 3

@@ -97,7 +97,22 @@ def preset_names() -> list[str]:
 
 
 def load_recipe(source: RecipeLike) -> Recipe:
-    """From a preset's name, a TOML file, or a mapping with a file's keys."""
+    """Read and check a recipe for simulations.
+
+    Parameters
+    ----------
+    source : str, path, dict or Recipe
+        A preset's name, a TOML file, or a mapping with a file's keys.
+
+    Returns
+    -------
+    Recipe
+        The survey, the sky and the numbers of maps.
+
+    Examples
+    --------
+    >>> recipe = radiocnn.load_recipe("emu-paper")
+    """
     if isinstance(source, Recipe):
         return source
     name = "the recipe" if isinstance(source, Mapping) else str(source)

@@ -34,12 +34,23 @@ _connect: ContextVar[Callable[[], Any]] = ContextVar("cluster", default=lambda: 
 
 @contextmanager
 def cluster(workers: int | None = None, scheduler: str | None = None, task_bytes: float = 0.0) -> Iterator[None]:
-    """Inside this block, simulation, calibration and many-map inference run on Dask.
+    """Run simulation, calibration and many-map inference on Dask inside this block.
 
-    ``scheduler`` is the address of a running dask.distributed scheduler. Without one, ``workers`` local processes
-    start when work first needs them; one worker means this process, and -1 means one for each core, as far as memory
-    allows each a task of ``task_bytes``. With neither, an enclosing block's choice stands. Results do not depend on
-    the choice.
+    With neither ``workers`` nor ``scheduler``, an enclosing block's choice stands. Results do not depend on the choice.
+
+    Parameters
+    ----------
+    workers : int
+        Local processes, which start when work first needs them. 1 means this process, and -1 one for each core.
+    scheduler : str
+        The address of a running dask.distributed scheduler.
+    task_bytes : float
+        The memory that one task needs, which limits ``workers=-1``.
+
+    Examples
+    --------
+    >>> with radiocnn.cluster(workers=8):
+    ...     model = radiocnn.train("survey.toml")
     """
     if workers is not None and workers < 1 and workers != ALL_CORES:
         raise Refusal(f"--workers must be at least 1, not {workers}.")

@@ -13,7 +13,18 @@ _callback: ContextVar[Callback | None] = ContextVar("progress", default=None)
 
 @contextmanager
 def progress(callback: Callback | None) -> Iterator[None]:
-    """Inside this block, long steps call ``callback(step, done, total)``."""
+    """Report the progress of long steps inside this block.
+
+    Parameters
+    ----------
+    callback : callable or None
+        Called as ``callback(step, done, total)``.
+
+    Examples
+    --------
+    >>> with radiocnn.progress(print):
+    ...     counts = radiocnn.demo()
+    """
     token = _callback.set(callback)
     try:
         yield

@@ -49,7 +49,26 @@ class Catalogue:
 def read_catalogue(
     source: Catalogue | Table | str | Path, where: str | None = None, columns: tuple[str, str] | None = None
 ) -> Catalogue:
-    """Read the distinct positions of the rows that pass ``where``. ``columns`` names the two to use."""
+    """Read a catalogue's distinct positions.
+
+    Parameters
+    ----------
+    source : path, Table, table HDU, SkyCoord or Catalogue
+        The catalogue.
+    where : str
+        A selection of rows, such as '0.5 < z < 1 and K < 24'.
+    columns : pair of str
+        The names of the RA and Dec columns.
+
+    Returns
+    -------
+    Catalogue
+        ICRS positions, in degrees.
+
+    Examples
+    --------
+    >>> catalogue = radiocnn.read_catalogue("galaxies.fits", where="z > 1")
+    """
     if isinstance(source, Catalogue):
         return source.distinct()
     table = read_columns(source, "catalogue", columns or POSITION_NAMES)

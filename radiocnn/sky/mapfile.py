@@ -24,9 +24,29 @@ def read_map(
     beam: Beam | Amount | None = None,
     flux: bool = True,
 ) -> RadioMap:
-    """Open the first image of a FITS file. ``frequency``, ``unit`` and ``beam`` supply or replace the header's.
+    """Open a FITS image. Its pixels are read when they are needed.
 
-    Without ``flux`` the values keep their own unit and zeros are values, as in a mask or a map of weights.
+    Parameters
+    ----------
+    source : path, HDU, HDUList or RadioMap
+        The first image in it is taken.
+    frequency : str or Quantity
+        Supplies or replaces the header's, such as 944MHz.
+    unit : str
+        Supplies or replaces the header's, such as Jy/beam.
+    beam : str, Quantity or Beam
+        Supplies or replaces the header's, such as 12arcsec,10arcsec,80deg.
+    flux : bool
+        If false, the values keep their own unit and zeros are values, as in a mask or a map of weights.
+
+    Returns
+    -------
+    RadioMap
+        Its ``read()`` gives uJy/beam, with NaN for blanks.
+
+    Examples
+    --------
+    >>> image = radiocnn.read_map("cutout.fits", frequency="1.4GHz", beam="45arcsec")
     """
     if isinstance(source, RadioMap):
         return source
@@ -71,6 +91,23 @@ def _scale(unit: str, name: str) -> float:
 
 
 def write_map(radio_map: RadioMap, path: str | Path, unit: str = "Jy/beam", overwrite: bool = False) -> None:
+    """Write a map as a FITS image.
+
+    Parameters
+    ----------
+    radio_map : RadioMap
+        The map.
+    path : path
+        The file, which is compressed if it ends in .gz.
+    unit : str
+        The unit of the file's pixels.
+    overwrite : bool
+        Replace an earlier file.
+
+    Examples
+    --------
+    >>> radiocnn.write_map(radiocnn.mock_field("vla-virmos").restored, "mock.fits")
+    """
     header = radio_map.wcs.to_header()
     header["BUNIT"] = unit
     if beam := radio_map.beam:

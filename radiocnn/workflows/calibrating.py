@@ -22,6 +22,7 @@ from radiocnn.workflows.model_runs import (
     name_from,
     open_data,
 )
+from radiocnn.workflows.options import documented
 from radiocnn.workflows.provenance import input_paths
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from radiocnn.model.model import Model
 
 
+@documented
 def calibrate(
     model: "Model | str | Path",
     data: DataLike | None = None,
@@ -43,10 +45,29 @@ def calibrate(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> "Assessment":
-    """Calibrate a model afresh, register that as a new version, and report on other maps into the folder ``out``.
+    """Calibrate a model's error bars, register it again, and write its calibration report.
 
-    The maps come from ``data`` or the model's own recipe; ``maps`` is the number of each kind. With
-    ``report_only``, the model's present calibration is tested and nothing is registered.
+    Parameters
+    ----------
+    data : path, str, DataSet or Recipe
+        Other maps to use than those of the model's recipe.
+    out : path
+        A folder for the calibration report.
+    maps : int
+        How many maps to calibrate on, and how many others to test on.
+    report_only : bool
+        Test the present calibration; register nothing.
+    seed : int
+        Replaces the recipe's seed.
+
+    Returns
+    -------
+    Assessment
+        With the new ``model``, and a ``table`` of errors and coverage.
+
+    Examples
+    --------
+    >>> radiocnn.calibrate("survey@champion", maps=100).table
     """
     require_seed(seed)
     require_free(out, overwrite, "calibration report", input_paths({"model": model, "data": data}))

@@ -9,14 +9,31 @@ from radiocnn.report.results import comparison_table, write_comparison
 from radiocnn.runtime.output import require_free, whole
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
+from radiocnn.workflows.options import documented
 
 Result = Counts | str | Path
 
 
+@documented
 def compare(
     results: Sequence[Result] | Mapping[str, Result], *, out: str | Path | None = None, overwrite: bool = False
 ) -> Table:
-    """Several results, or their folders, on one plot and in one table, at the frequency of the first."""
+    """Put several results on one plot and in one table.
+
+    Parameters
+    ----------
+    results : list or dict of Counts or path
+        Results or their folders. They are shown at the frequency of the first.
+
+    Returns
+    -------
+    Table
+        The rows of all the results.
+
+    Examples
+    --------
+    >>> table = radiocnn.compare(["network", "pofd"], out="both")
+    """
     given = results.values() if isinstance(results, Mapping) else results
     require_free(out, overwrite, "comparison", [result for result in given if not isinstance(result, Counts)])
     if not results:

@@ -3,17 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from radiocnn.preparation.field import MapOptions
-from radiocnn.preparation.fields import Job, Maps, files_of, listed_jobs
+from radiocnn.preparation.fields import Job, files_of, listed_jobs
 from radiocnn.runtime.output import require_free, whole
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
 from radiocnn.sky.units import Amount, value_in
 from radiocnn.workflows.provenance import input_paths, with_provenance
+
+T = TypeVar("T")
+_NOT_SHAPING = ("out", "overwrite", "name", "alias", "workers", "scheduler")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Delivery:
     """The options that every counting command takes, besides those of ``MapOptions``.
 
     ``to_frequency`` reports the counts at another frequency. ``flux_scale_error`` is a fraction. ``shaping`` holds
-    the command's other arguments, by name: the result records them, and never replaces a file among them.
+    the command's arguments, by name: the result records them, and never replaces a file among them.
     """
 
     out: str | Path | None = None
@@ -41,6 +44,12 @@ class Delivery:
             raise Refusal(
                 "--flux-scale-error must be a fraction from 0 to 1, and --spectral-index lie between -5 and 5."
             )
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Delivery":
+        """From all of a command's arguments, by name. An ``out`` that cannot be written or replaced is refused."""
+        shaping = {name: value for name, value in arguments.items() if value is not None and name not in _NOT_SHAPING}
+        return picked(cls, {**arguments, "shaping": shaping})
 
     @property
     def rng(self) -> np.random.Generator:
@@ -63,33 +72,19 @@ class Delivery:
         return counts
 
 
-_DELIVERY = {field.name for field in fields(Delivery)} - {"shaping"}
-
-
 def require_seed(seed: int | None) -> None:
     if seed is not None and not 0 <= seed < 2**63:
         raise Refusal(f"--seed must be a whole number from 0 up, not {seed}.")
 
 
-def split_options(out: str | Path | None, options: dict[str, Any], **shaping: Any) -> tuple[MapOptions, Delivery]:
-    """Sort a command's keyword arguments, and refuse an ``out`` that cannot be written or replaced.
-
-    ``shaping`` is every other argument that shapes the result: ``maps``, ``model``, ``settings`` and so on, with
-    ``listed`` for files that only a list names. An unknown one of ``options`` is a ``TypeError``, as usual.
-    """
-    of_map, given = _of_map(options), {name: value for name, value in shaping.items() if value is not None}
-    of_delivery = {name: value for name, value in options.items() if name in _DELIVERY}
-    return of_map, Delivery(out, **of_delivery, shaping=vars(of_map) | given)
+def picked(kind: type[T], arguments: Mapping[str, Any]) -> T:
+    """The dataclass ``kind``, from those of a command's arguments that are its fields."""
+    return kind(**{one.name: arguments[one.name] for one in fields(kind) if one.name in arguments})  # type: ignore[arg-type]
 
 
-def survey_job(
-    maps: Maps, field_list: str | Path | None, out: str | Path | None, options: dict[str, Any], **shaping: Any
-) -> tuple[list[Job], Delivery]:
-    """As ``split_options``, but with each of the maps and its own options."""
-    jobs = listed_jobs(maps, field_list, _of_map(options))
-    shaping |= {"maps": [image for image, _ in jobs], "field_list": field_list, "listed": field_list and files_of(jobs)}
-    return jobs, split_options(out, options, **shaping)[1]
-
-
-def _of_map(options: dict[str, Any]) -> MapOptions:
-    return MapOptions(**{name: one for name, one in options.items() if name not in _DELIVERY - {"spectral_index"}})
+def survey_job(arguments: Mapping[str, Any]) -> tuple[list[Job], Delivery]:
+    """Each map with its own options, and the delivery, from the ``locals()`` with which a command starts."""
+    given = {"maps" if name == "map" else name: value for name, value in arguments.items()}
+    jobs = listed_jobs(given["maps"], given["field_list"], picked(MapOptions, given))
+    listed = None if given["field_list"] is None else files_of(jobs)
+    return jobs, Delivery.of(given | {"maps": [image for image, _ in jobs], "listed": listed})

@@ -2,26 +2,50 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from radiocnn.data.recipe import load_recipe
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.fields import Fields
 from radiocnn.runtime.progress import advance
 from radiocnn.sky.counts import Counts
+from radiocnn.sky.units import Amount
 from radiocnn.workflows.delivery import Delivery
 from radiocnn.workflows.keeping import load_model
+from radiocnn.workflows.options import documented
 from radiocnn.workflows.simulating import mock_field
 
 _SURVEY = "emu-paper"
 
 
-def demo(out: str | Path | None = None, **options: Any) -> Counts:
-    """Simulate 25 deg2 of an EMU-like sky, infer its counts with the shipped model, and report them beside the truth.
+@documented
+def demo(
+    out: str | Path | None = None,
+    *,
+    to_frequency: Amount | None = None,
+    spectral_index: float = Delivery.spectral_index,
+    flux_scale_error: float = Delivery.flux_scale_error,
+    seed: int = Delivery.seed,
+    overwrite: bool = False,
+) -> Counts:
+    """Simulate an EMU-like field and count its sources with the shipped model.
 
-    ``out`` also gets the field's FITS files. ``options`` are those of ``Delivery``; the seed picks the sky.
+    Parameters
+    ----------
+    out : path
+        The folder for the results and the field's FITS files.
+    seed : int
+        Picks the sky.
+
+    Returns
+    -------
+    Counts
+        The counts of 25 deg2, with the true ones in ``meta["truth"]``.
+
+    Examples
+    --------
+    >>> print(radiocnn.demo())
     """
-    delivery = Delivery(out, **options)
+    delivery = Delivery.of(locals())
     advance("Simulating a field", 0, 1)
     mock = mock_field(load_recipe(_SURVEY).resized(seed=delivery.seed))
     advance("Simulating a field", 1, 1)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from radiocnn.data.recipe import Recipe, load_recipe, preset_names
 from radiocnn.data.store import recipe_digest
@@ -14,6 +14,7 @@ from radiocnn.sky.units import Amount, value_in
 from radiocnn.workflows.delivery import Delivery
 from radiocnn.workflows.keeping import load_model, shipped_names
 from radiocnn.workflows.measuring import train_head
+from radiocnn.workflows.options import documented
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
@@ -21,20 +22,42 @@ if TYPE_CHECKING:
 _TRAINING_MAPS = 2000
 
 
+@documented
 def forecast(
     survey: "Model | Recipe | str | Path",
     area: Amount | float,
     *,
     out: str | Path | None = None,
     training_maps: int = _TRAINING_MAPS,
+    to_frequency: Amount | None = None,
+    spectral_index: float = Delivery.spectral_index,
+    flux_scale_error: float = Delivery.flux_scale_error,
+    seed: int = Delivery.seed,
+    overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
-    **options: Any,
 ) -> Counts:
-    """The posterior that ``area`` (deg2 if it has no unit) of a planned survey would give for the prior's central sky.
+    """Give the errors that a planned observation would reach.
 
-    ``survey`` is a pooled model, or a recipe or preset, for which a small one is first trained.
+    Parameters
+    ----------
+    survey : str, path, Model or Recipe
+        A pooled model, or a preset or recipe, for which a small one is first trained.
+    area : str, Quantity or float
+        The area, such as 25deg2. A bare number is in deg2.
+    training_maps : int
+        How many maps to simulate for a recipe.
+
+    Returns
+    -------
+    Counts
+        The posterior for the prior's central sky. ``meta["fisher_ln_sigma"]`` is the Fisher error of each ln n.
+
+    Examples
+    --------
+    >>> radiocnn.forecast("emu-paper", "100deg2").ln_sigma
     """
+    arguments = dict(locals())
     try:
         area_deg2 = float(area)
     except (TypeError, ValueError):
@@ -47,8 +70,8 @@ def forecast(
         or survey in set(preset_names()) - set(shipped_names())
     )
     recipe = load_recipe(survey) if is_recipe else None  # type: ignore[arg-type]
-    shaping = {"survey": recipe, "training_maps": training_maps} if recipe else {"survey": survey}
-    delivery = Delivery(out, **options, shaping=shaping | {"area_deg2": area_deg2})
+    shaping = {"survey": recipe} if recipe else {"training_maps": None}
+    delivery = Delivery.of(arguments | shaping | {"area": None, "area_deg2": area_deg2})
     if recipe:
         small = replace(recipe.resized(pixels=512, train=training_maps), test_pixels=None)
         with cluster(workers, scheduler, small.bytes_per_map), work_folder("forecast", recipe_digest(small)) as work:

@@ -11,8 +11,10 @@ from radiocnn.sky.mapfile import MapLike, read_map
 from radiocnn.sky.radiomap import RadioMap
 from radiocnn.sky.region import read_region
 from radiocnn.sky.units import Amount
+from radiocnn.workflows.options import documented
 
 
+@documented
 def inspect(
     map: MapLike,
     *,
@@ -23,9 +25,24 @@ def inspect(
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """What was read from a map: its shape, pixel size, beam, frequency, rms, valid fraction and valid area.
+    """Show what is read from a map.
 
-    The folder ``out`` gets a page that shows the map, its mask and its statistics.
+    Parameters
+    ----------
+    map : path, HDU or RadioMap
+        A restored image.
+    out : path
+        A folder for a page that shows the map, its mask and its statistics.
+
+    Returns
+    -------
+    dict
+        ``shape``, ``pixel_arcsec``, ``bmaj_arcsec``, ``bmin_arcsec``, ``bpa_deg``, ``frequency_hz``, ``rms_ujy``,
+        ``valid_fraction`` and ``area_deg2``.
+
+    Examples
+    --------
+    >>> radiocnn.inspect("restored.fits")["rms_ujy"]
     """
     masks = [mask] if isinstance(mask, RadioMap | str | Path) else list(mask)
     require_free(out, overwrite, "report", [file for file in (map, *masks) if not isinstance(file, RadioMap)])

@@ -18,6 +18,7 @@ from radiocnn.runtime.output import require_free
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import digest
 from radiocnn.sky.counttable import PRESETS
+from radiocnn.workflows.options import documented
 from radiocnn.workflows.provenance import input_paths
 
 if TYPE_CHECKING:  # importing a model imports Keras, which takes seconds
@@ -30,10 +31,20 @@ def shipped_names() -> list[str]:
     return sorted(path.parent.name for path in SHIPPED.glob("*/model.json"))
 
 
+@documented
 def load_model(model: "Model | str | Path") -> "Model":
-    """From a model folder, a shipped model's name, or a registered ``name``, ``name@alias`` or ``name/3``.
+    """Load a shipped or registered model, or a model folder.
 
     Text that names both a folder and another model is refused. ``./name`` and a ``Path`` mean the folder.
+
+    Returns
+    -------
+    Model
+        The network, its calibration and its survey.
+
+    Examples
+    --------
+    >>> model = radiocnn.load_model("deep@champion")
     """
     if not isinstance(model, str | Path):
         return model
@@ -110,8 +121,24 @@ def register(model: "Model", run: Run, name: str, alias: str | None, provisional
     return model.named(str(version))
 
 
+@documented
 def models(name: str | None = None) -> Table:
-    """The shipped models and every registered version, or those of one name."""
+    """List the shipped and registered models.
+
+    Parameters
+    ----------
+    name : str
+        List this model's versions alone.
+
+    Returns
+    -------
+    Table
+        A row for each version.
+
+    Examples
+    --------
+    >>> radiocnn.models().pprint()
+    """
     rows = [(shipped, "shipped", "pooled", "", "", "") for shipped in shipped_names() if name in (None, shipped)]
     for version in registry.versions(name):
         network, survey, parent = (version.tags.get(tag, "") for tag in ("network", "survey", "parent"))
@@ -123,13 +150,42 @@ def models(name: str | None = None) -> Table:
     )
 
 
+@documented
 def promote_model(model: str, alias: str = registry.DEFAULT_ALIAS) -> str:
-    """Point an alias at a registered version, and return ``name@alias``."""
+    """Point an alias at a version.
+
+    Parameters
+    ----------
+    model : str
+        A registered version: name, name@alias or name/3.
+    alias : str
+        The alias to move.
+
+    Returns
+    -------
+    str
+        ``name@alias``.
+
+    Examples
+    --------
+    >>> radiocnn.promote_model("deep/3")
+    """
     return f"{registry.promote(model, alias).name}@{alias}"
 
 
+@documented
 def export_model(model: "Model | str | Path", out: str | Path, overwrite: bool = False) -> None:
-    """Write a model as a folder that loads without MLflow."""
+    """Write a model as a folder that loads without MLflow.
+
+    Parameters
+    ----------
+    out : path
+        The folder to write.
+
+    Examples
+    --------
+    >>> radiocnn.export_model("deep@champion", "deep-model")
+    """
     require_free(out, overwrite, "model", input_paths({"model": model}))
     loaded = load_model(model)
     from radiocnn.model.folder import save_model
@@ -137,8 +193,24 @@ def export_model(model: "Model | str | Path", out: str | Path, overwrite: bool =
     save_model(shareable_model(loaded), out, overwrite)
 
 
+@documented
 def import_model(folder: "Model | str | Path", name: str, alias: str | None = None) -> "Model":
-    """Register a model folder as a new version of ``name``."""
+    """Register a model folder.
+
+    Parameters
+    ----------
+    folder : path or Model
+        The model, which becomes a new version of ``name``.
+
+    Returns
+    -------
+    Model
+        The registered model.
+
+    Examples
+    --------
+    >>> radiocnn.import_model("deep-model", "deep")
+    """
     require_names(name, alias)
     model = load_model(folder)
     with recording(f"import {name}") as run:

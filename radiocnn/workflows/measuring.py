@@ -2,11 +2,10 @@
 
 import math
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,13 +23,15 @@ from radiocnn.runtime.parallel import cluster
 from radiocnn.runtime.work import work_folder
 from radiocnn.simulation.priors import central_counts, count_prior
 from radiocnn.simulation.simulator import Simulator
+from radiocnn.sky.beam import Beam
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
 from radiocnn.sky.counttable import read_count_table
 from radiocnn.sky.units import Amount
-from radiocnn.workflows.delivery import survey_job
+from radiocnn.workflows.delivery import Delivery, survey_job
 from radiocnn.workflows.keeping import load_model, register, require_names
 from radiocnn.workflows.model_runs import FEWEST_MAPS, assess_and_register, log_data, name_from
+from radiocnn.workflows.options import documented
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
@@ -44,30 +45,60 @@ _LARGEST_TEST_SIDE, _QUICK_TEST_SIDE = 12, 8  # in tiles
 _UNEVEN_NOISE = 0.08  # the error of a noise level that has to be estimated from the map
 
 
+@documented
 def measure(
     map: Maps = (),
     *,
     out: str | Path | None = None,
     field_list: str | Path | None = None,
+    psf: Maps | None = None,
+    noise_map: Maps | None = None,
+    residual: Maps | None = None,
+    rms_map: Maps | None = None,
+    weight_map: Maps | None = None,
+    mask: Maps | None = None,
+    primary_beam: Maps | None = None,
+    frequency_map: Maps | None = None,
+    frequency: Amount | None = None,
+    unit: str | None = None,
+    beam: Beam | Amount | None = None,
     name: str | None = None,
     alias: str | None = None,
     network: str = "pooled",
     quick: bool = False,
     training_maps: int | None = None,
-    flux_range: Sequence[Amount] | None = None,
+    flux_range: tuple[Amount, Amount] | None = None,
     prior_table: str | Path | None = None,
-    widen: float = 1.0,
+    widen: float = FitSettings.widen,
+    to_frequency: Amount | None = None,
+    spectral_index: float = Delivery.spectral_index,
+    flux_scale_error: float = Delivery.flux_scale_error,
+    seed: int = Delivery.seed,
+    overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
-    **options: Any,
 ) -> Counts:
-    """Match a survey to the map, simulate it, train, calibrate, register the model as ``name``, infer and report.
+    """Count the sources of a map: simulate its survey, train, calibrate, register, infer and report.
 
-    Several maps, or a ``field_list``, get one model and one result. ``prior_table`` and ``widen`` centre and widen the
-    prior. ``options`` are ``MapOptions`` and ``Delivery``.
+    Several maps, or a ``field_list``, get one model and one result.
+
+    Parameters
+    ----------
+    quick : bool
+        Fewer simulations, for somewhat wider intervals.
+    training_maps : int
+        How many maps to simulate. Without it the number follows the survey's area.
+
+    Returns
+    -------
+    Counts
+        The posterior counts.
+
+    Examples
+    --------
+    >>> counts = radiocnn.measure("restored.fits", residual="residual.fits", psf="psf.fits", name="deep")
     """
-    shaping = {"network": network, "quick": quick, "training_maps": training_maps, "flux_range": flux_range}
-    jobs, delivery = survey_job(map, field_list, out, options, prior_table=prior_table, widen=widen, **shaping)
+    jobs, delivery = survey_job(locals())
     bins = FluxBins.parse(flux_range) if flux_range is not None else None
     fields = open_fields(jobs, field_list is not None)
     name = name or name_from(str(field_list or fields.first.name), "-model")

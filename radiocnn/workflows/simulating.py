@@ -25,6 +25,7 @@ from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.mapfile import write_map
 from radiocnn.sky.radiomap import RadioMap
 from radiocnn.workflows.delivery import require_seed
+from radiocnn.workflows.options import documented
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +57,28 @@ class MockField:
 
 
 def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: CountCurve | None = None) -> MockField:
-    """Map ``k`` of a recipe's split.
+    """Simulate one map, with its companions and its truth.
 
-    Its catalogue lists a ``population`` that is added to the sky, or else the recipe's fraction of the sky's own
-    sources.
+    Parameters
+    ----------
+    recipe : str, path, dict or Recipe
+        A preset's name, a TOML file, or a mapping with a file's keys.
+    k : int
+        The map's number within the split.
+    split : str
+        train, validation, calibration or test.
+    population : CountCurve
+        Sources to add to the sky and list in the catalogue. Without it, the catalogue lists the recipe's fraction of
+        the sky's own sources.
+
+    Returns
+    -------
+    MockField
+        The maps, the catalogue, and the true sources per deg2 in each bin.
+
+    Examples
+    --------
+    >>> counts = radiocnn.pofd(radiocnn.mock_field("vla-virmos").restored)
     """
     recipe = load_recipe(recipe)
     simulator = recipe.simulator_of(split)
@@ -107,6 +126,7 @@ def _some_of(sources: Sources, curve: CountCurve, recipe: Recipe, split: str, k:
     return chosen + scatter(faint, np.ones((simulator.pixels // 2,) * 2, np.float32), rng)
 
 
+@documented
 def simulate(
     recipe: RecipeLike,
     *,
@@ -117,7 +137,28 @@ def simulate(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> DataSet | None:
-    """Write a labelled HDF5 data set to ``out``, each map's FITS files under the folder ``fits``, or both."""
+    """Simulate a labelled data set.
+
+    Parameters
+    ----------
+    recipe : path, str, dict or Recipe
+        A TOML file or a preset's name.
+    out : path
+        The HDF5 file.
+    fits : path
+        A folder for each map's FITS files.
+    seed : int
+        Replaces the recipe's seed.
+
+    Returns
+    -------
+    DataSet or None
+        The data set, if there is an ``out``.
+
+    Examples
+    --------
+    >>> data = radiocnn.simulate("survey.toml", out="survey.h5")
+    """
     if out is None and fits is None:
         raise Refusal("There is nowhere to write the maps; give --out FILE.h5, --fits DIR or both.")
     require_seed(seed)

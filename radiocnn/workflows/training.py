@@ -11,11 +11,13 @@ from radiocnn.runtime.work import work_folder
 from radiocnn.workflows.delivery import require_seed
 from radiocnn.workflows.keeping import load_model, require_names
 from radiocnn.workflows.model_runs import DataLike, finish, log_data, name_from, open_data, require_out
+from radiocnn.workflows.options import documented
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
 
 
+@documented
 def train(
     data: DataLike,
     *,
@@ -30,9 +32,25 @@ def train(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> "Model":
-    """Train a network on a data set or recipe, calibrate it, and register it. ``out`` also gets its folder.
+    """Train a network, calibrate it and register it.
 
-    ``network`` is ``pooled`` (the default) or ``paper``. With a ``parent``, training starts from that model's weights.
+    Parameters
+    ----------
+    network : str
+        pooled or paper. Without it, the parent's, or else pooled.
+    parent : str, path or Model
+        A model to fine-tune.
+    out : path
+        A folder for a copy of the model and its calibration report.
+
+    Returns
+    -------
+    Model
+        The registered model.
+
+    Examples
+    --------
+    >>> model = radiocnn.train("survey.toml", name="survey", settings={"epochs": 10})
     """
     require_seed(seed)
     source = open_data(data)

@@ -24,11 +24,13 @@ from radiocnn.workflows.model_runs import (
     open_data,
     require_out,
 )
+from radiocnn.workflows.options import documented
 
 if TYPE_CHECKING:
     from radiocnn.model.model import Model
 
 
+@documented
 def tune(
     data: DataLike,
     *,
@@ -46,10 +48,33 @@ def tune(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> "Model":
-    """Search for the settings that do best on validation maps; calibrate the winner on others, and register it.
+    """Search for hyperparameters, then calibrate and register the winner.
 
-    ``algorithm`` is ``bayesian`` or ``hyperband``. ``space`` maps settings to lists of values or to ``min``, ``max``
-    and ``log``. No trial starts once ``budget`` is spent. Each trial is a nested MLflow run.
+    The search uses validation maps, and the calibration others. Each trial is a nested MLflow run.
+
+    Parameters
+    ----------
+    algorithm : str
+        bayesian or hyperband.
+    space : path or dict
+        A TOML file of the settings to search, each with a list of values or with min, max and log.
+    trials : int
+        The most trials.
+    budget : str or Quantity
+        No trial starts after this long, such as 30min.
+    settings : dict
+        Hyperparameters to hold fixed, by name.
+    out : path
+        A folder for a copy of the model and its calibration report.
+
+    Returns
+    -------
+    Model
+        The registered model.
+
+    Examples
+    --------
+    >>> model = radiocnn.tune("survey.h5", trials=10, budget="30min")
     """
     require_seed(seed)
     seconds = value_in(budget, "s", "--budget")
