@@ -37,15 +37,23 @@ class CountCurve:
         """The integral of S^power dN between successive edges: (..., n_edges - 1)."""
         with np.errstate(divide="ignore"):
             ln_edges = np.log(edges_ujy)
-        left, right = self.ln_s[..., :-1], self.ln_s[..., 1:]
         ln_y = self.ln_n + power * self.ln_s
-        slope = np.diff(ln_y) / np.maximum(right - left, 1e-300)
+        if self.ln_s.ndim == 1 and len(ln_edges) > 1:  # on shared knots each piece is worked out once, not once a bin
+            ln_edges = ln_edges.clip(self.ln_s[0], self.ln_s[-1])
+            points = np.union1d(ln_edges, self.ln_s.clip(ln_edges[0], ln_edges[-1]))
+            (at_start, slope), width = _lines(self.ln_s, ln_y, points[:-1]), np.diff(points)
+            in_bin = (ln_edges[:-1] <= points[:-1, None]) & (points[:-1, None] < ln_edges[1:])
+            return _piece(at_start, slope * width, width) @ in_bin.astype(float)
+        left, right = self.ln_s[..., :-1], self.ln_s[..., 1:]
+        slope = (np.diff(ln_y) / np.maximum(right - left, 1e-300))[..., None, :]
         clipped = np.clip(ln_edges[:, None], left[..., None, :], right[..., None, :]) - left[..., None, :]
         start, width = clipped[..., :-1, :], np.diff(clipped, axis=-2)
-        rise = slope[..., None, :] * width
-        peak = ln_y[..., None, :-1] + slope[..., None, :] * start + np.maximum(rise, 0)
-        fall = np.maximum(np.abs(rise), 1e-12)
-        return (np.exp(peak) * width * -np.expm1(-fall) / fall).sum(axis=-1)
+        return _piece(ln_y[..., None, :-1] + slope * start, slope * width, width).sum(axis=-1)
+
+    @property
+    def euclidean(self) -> np.ndarray:
+        """S^2.5 dN/dS at the knots, in Jy^1.5 per steradian."""
+        return np.exp(self.ln_n) * (np.exp(self.ln_s) * 1e-6) ** 1.5 * DEG2_PER_SR
 
     def total(self, power: float = 0) -> np.ndarray:
         return self.integrate(np.array([0, np.inf]), power)[..., 0]
@@ -62,8 +70,29 @@ class CountCurve:
     def times(self, factor: np.ndarray | float) -> "CountCurve":
         return CountCurve(self.ln_s, self.ln_n + np.log(factor))
 
+    def scaled(self, factor: float) -> "CountCurve":
+        """The same sources with every flux multiplied by ``factor``."""
+        return CountCurve(self.ln_s + math.log(factor), self.ln_n)
+
+    def extended(self, ln_s: np.ndarray) -> "CountCurve":
+        """Curves with shared knots, on others. Past their ends they keep their slope."""
+        return CountCurve(ln_s, _lines(self.ln_s, self.ln_n, ln_s)[0])
+
     def __getitem__(self, index: int) -> "CountCurve":
         return CountCurve(np.broadcast_to(self.ln_s, self.ln_n.shape)[index], self.ln_n[index])
+
+
+def _lines(ln_s: np.ndarray, ln_y: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the slope just above each point."""
+    i = (np.searchsorted(ln_s, points, "right") - 1).clip(0, len(ln_s) - 2)
+    slope = (np.diff(ln_y) / np.maximum(np.diff(ln_s), 1e-300))[..., i]
+    return ln_y[..., i] + slope * (points - ln_s[i]), slope
+
+
+def _piece(ln_start: np.ndarray, rise: np.ndarray, width: np.ndarray) -> np.ndarray:
+    """The integral of an exponential, in a form that cannot overflow on the way."""
+    fall = np.maximum(np.abs(rise), 1e-12)
+    return np.exp(ln_start + np.maximum(rise, 0)) * width * -np.expm1(-fall) / fall
 
 
 def knots(s_min_ujy: float, s_max_ujy: float) -> np.ndarray:

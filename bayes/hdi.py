@@ -5,6 +5,14 @@ import warnings
 import numpy as np
 
 
+def narrowest(draws: np.ndarray, probability: float) -> np.ndarray:
+    """The same as ``hdi``, for the counting commands, to which importing ArviZ would add a second."""
+    ordered = np.sort(np.asarray(draws, float), axis=0)
+    span = int(probability * len(ordered))
+    start = (ordered[span:] - ordered[: len(ordered) - span]).argmin(axis=0)
+    return np.take_along_axis(ordered, np.array([start, start + span]), 0)
+
+
 def hdi(draws: np.ndarray, probability: float) -> np.ndarray:
     """The narrowest intervals that hold ``probability`` of equally weighted draws: (n_draws, ...) to (2, ...)."""
     with warnings.catch_warnings():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import bayes  # noqa: F401  (it finds room for numba's cache, before any function asks for it)
 
 if TYPE_CHECKING:
+    from bayes.formula import Formula as Formula
     from radiocnn.calibration.coverage import Coverage as Coverage
     from radiocnn.data.recipe import Recipe as Recipe
     from radiocnn.data.recipe import load_recipe as load_recipe
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from radiocnn.sky.mapfile import write_map as write_map
     from radiocnn.sky.radiomap import RadioMap as RadioMap
     from radiocnn.workflows.calibrating import calibrate as calibrate
+    from radiocnn.workflows.combining import combine as combine
     from radiocnn.workflows.comparing import compare as compare
     from radiocnn.workflows.demonstrating import demo as demo
     from radiocnn.workflows.forecasting import forecast as forecast
@@ -59,6 +61,7 @@ _MODULES = {
     "sky.mapfile": ["read_map", "write_map"],
     "sky.radiomap": ["RadioMap"],
     "workflows.calibrating": ["calibrate"],
+    "workflows.combining": ["combine"],
     "workflows.comparing": ["compare"],
     "workflows.demonstrating": ["demo"],
     "workflows.forecasting": ["forecast"],
@@ -72,6 +75,7 @@ _MODULES = {
     "workflows.tuning": ["tune"],
 }
 _HOMES = {name: f"radiocnn.{module}" for module, names in _MODULES.items() for name in names}
+_HOMES["Formula"] = "bayes.formula"
 __all__ = sorted(_HOMES)
 
 

@@ -83,7 +83,7 @@ def _option(name: str, parameter: Parameter, required: bool) -> introspection.Pa
     elif words & {"Sequence", "Maps"}:
         kind = list[kind]
     repeats = get_origin(kind) is list
-    shown = kind is not bool and parameter.default not in (None, "", ())
+    shown = kind is not bool and not repeats and parameter.default not in (None, "")
     text = parameter.description + " May be repeated." * repeats + f" [default: {parameter.default}]" * shown
     option = typer.Option(
         f"--{flag}/--no-{flag}" if parameter.default is True else f"--{flag}", help=text, show_default=False
@@ -171,11 +171,19 @@ def stack(
 
 
 @command(needs=("out",))
-def compare(results: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results.")], **options: Any) -> None:
+def compare(
+    results: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results, and tables of counts.")],
+    **options: Any,
+) -> None:
     table = radiocnn.compare(results, **options)["result", "s_lo", "s_hi", "n", "n_lo68", "n_hi68", "constraint"]
     table.round(2)
     print("\n".join(table.pformat()))
     _point_to_report(options)
+
+
+@command(needs=("out",))
+def combine(results: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results.")], **options: Any) -> None:
+    _show(_call(radiocnn.combine, results, **options), options)
 
 
 @command(needs=("area",))

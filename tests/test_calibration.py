@@ -8,7 +8,7 @@ from radiocnn.calibration.paper_errors import MapErrors, Residuals
 from radiocnn.calibration.stripes import stripe_excess
 from radiocnn.calibration.widening import Widening, stretched
 from radiocnn.data.power import tile_power
-from radiocnn.report.results import latex_table, write_result
+from radiocnn.report.results import write_result
 
 
 def posteriors(width=1.0, bias=0.0, n_maps=400):
@@ -111,7 +111,7 @@ def test_a_result_survives_its_files_and_text_stays_text(counts, tmp_path):
     assert again.meta == counts.meta
     assert Table.read(tmp_path / "counts.ecsv")["n"].unit == u.deg**-2
     assert "<script>" not in (tmp_path / "report.html").read_text("utf-8")
-    assert r"\$\textbackslash{}input\{x\}\_\%" in latex_table(counts)
+    assert r"\$\textbackslash{}input\{x\}\_\%" in counts.latex()
     import arviz
 
     assert arviz.from_netcdf(tmp_path / "posterior.nc").posterior["n"].shape == (1, 4000, 10)

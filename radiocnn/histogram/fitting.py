@@ -1,15 +1,17 @@
-"""What P(D) and stacking share once their likelihood stands: the best fit, its check, sampling and the result."""
+"""What P(D), stacking and combining share once their likelihood stands: the best fit, sampling and the result."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from scipy import linalg
 
 from bayes.least_squares import BestFit, best_fit, finite_differences
+from bayes.likelihood import CurveFit, CurveLikelihood
 from bayes.models import PowerLaw
 from bayes.nested import Posterior, sample
-from bayes.prior import CountModel, draw_curves
+from bayes.prior import CountModel, CountPrior, draw_curves
 from bayes.sensitivity import step_response
 from bayes.stacking import Stack
 from bayes.total import TAILS_ONSET_Z, PofD
@@ -21,12 +23,14 @@ from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
 
 Problem = PofD | Stack
+Sampled = Problem | CurveFit
+P = TypeVar("P", bound=Sampled)
 REFUSAL_P = 1e-5
 _N_STARTS = 24
 _LIVE_POINTS, _POWER_LAW_LIVE_POINTS = 300, 900  # free breaks and ends make several thin modes
 
 
-def fit_best(problem: Problem, extra_starts: Sequence[np.ndarray] = ()) -> BestFit:
+def fit_best(problem: Sampled, extra_starts: Sequence[np.ndarray] = ()) -> BestFit:
     starts = (
         np.random.default_rng(0).standard_normal((_N_STARTS, len(problem.names)))
         * np.linspace(0, 1, _N_STARTS)[:, None]
@@ -50,7 +54,7 @@ def require_described(problem: Problem, best: BestFit, what: str, mend: str | No
         raise Refusal(f"The model does not describe {what} (misfit {best.misfit:.0f} for {best.n_data} bins): {mend}.")
 
 
-def with_model(problem: Problem, model: CountModel) -> Problem:
+def with_model(problem: P, model: CountModel) -> P:
     return problem if model is problem.model else replace(problem, model=model)
 
 
@@ -58,23 +62,21 @@ def without_covariance(problem: Problem) -> Any:
     return problem.with_histograms([replace(histogram, covariance=None) for histogram in problem.histograms])
 
 
-def run_sampler(problem: Problem, settings: FitSettings, rng: np.random.Generator, step: str) -> Posterior:
+def run_sampler(problem: Sampled, settings: FitSettings, rng: np.random.Generator, step: str) -> Posterior:
     n_live = settings.live_points or (_POWER_LAW_LIVE_POINTS if isinstance(problem.model, PowerLaw) else _LIVE_POINTS)
     posterior = sample(problem, rng, settings.sampler, n_live, report=lambda done: advance(step, int(99 * done), 100))
     advance(step, 100, 100)
     return posterior
 
 
-def counts_of(
-    problem: Problem, posterior: Posterior, best: BestFit, bins: FluxBins, settings: FitSettings, meta: dict[str, Any]
+def sampled_counts(
+    problem: Sampled, posterior: Posterior, best: BestFit, bins: FluxBins, settings: FitSettings, meta: dict[str, Any]
 ) -> Counts:
-    """``problem`` has the real covariance, whichever likelihood was sampled."""
-    model = problem.model
+    model, n_counts = problem.model, len(problem.model.names)
     prior = replace(model, cut_above_ujy=None) if getattr(model, "cut_above_ujy", None) else model  # type: ignore[type-var]
-    prior_draws = draw_curves(prior, 2000, np.random.default_rng(0)).integrate(bins.edges_ujy)
+    curves, prior_curves = model.curves(posterior.z[:, :n_counts]), draw_curves(prior, 2000, np.random.default_rng(0))
     meta = meta | {
         "model": settings.model_name,
-        "likelihood": settings.likelihood,
         "sampler": settings.sampler,
         "ln_evidence": posterior.ln_evidence,
         "ln_evidence_error": posterior.ln_evidence_error,
@@ -83,7 +85,16 @@ def counts_of(
         "misfit_p": best.p_value,
     }
     parameters = dict(zip(problem.names, problem.parameters(posterior.z).T, strict=True))
-    draws = np.concatenate([problem.curves(z).integrate(bins.edges_ujy) for z in np.array_split(posterior.z, 8)])
+    response = step_response(lambda other: with_model(problem, other).residuals, model, best.z, bins.edges_ujy)
+    draws, prior_draws = curves.integrate(bins.edges_ujy), prior_curves.integrate(bins.edges_ujy)
+    return Counts.from_draws(draws, prior_draws, bins, meta, parameters, response).with_curves(curves, prior_curves)
+
+
+def counts_of(
+    problem: Problem, posterior: Posterior, best: BestFit, bins: FluxBins, settings: FitSettings, meta: dict[str, Any]
+) -> Counts:
+    """``problem`` has the real covariance, whichever likelihood was sampled."""
+    counts = sampled_counts(problem, posterior, best, bins, settings, meta | {"likelihood": settings.likelihood})
     fits = {
         f"zone {i + 1}": {
             "edges_ujy": histogram.edges_ujy,
@@ -93,5 +104,19 @@ def counts_of(
         }
         for i, (histogram, p) in enumerate(zip(problem.histograms, problem.probabilities(best.z[None]), strict=True))
     }
-    response = step_response(lambda other: with_model(problem, other).residuals, model, best.z, bins.edges_ujy)
-    return Counts.from_draws(draws, prior_draws, bins, meta, parameters, response).showing(histograms=fits)
+    return replace(counts, likelihood=_curve_likelihood(problem, best)).showing(histograms=fits)
+
+
+def _curve_likelihood(problem: Problem, best: BestFit) -> CurveLikelihood | None:
+    """A stack has none, since its histogram is far from linear in counts that are known only to factors of ten."""
+    if not (isinstance(problem, PofD) and isinstance(problem.model, CountPrior)):
+        return None
+    errors = [
+        (zone.histogram.residuals(p + zone.errors) - zone.histogram.residuals(p)).T
+        for zone, p in zip(problem.zones, problem.probabilities(best.z[None]), strict=True)
+    ]
+    padded = linalg.block_diag(*errors, np.zeros((int(problem.clustered_power is not None), 0)))
+    noise_ujy = float(np.median([zone.noise_ujy for zone in problem.zones]))
+    return CurveLikelihood.linearised(
+        lambda other: with_model(problem, other).residuals, problem.model, best.z, noise_ujy, padded
+    )

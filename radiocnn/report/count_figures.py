@@ -1,106 +1,57 @@
 """Figures of counts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
-from bayes.curve import DEG2_PER_SR, SPECTRAL_INDEX
-from radiocnn.report.page import COLOURS, panels, plain
+from radiocnn.report.page import COLOURS, panels
 from radiocnn.sky.counts import Counts
-from radiocnn.sky.counttable import published_counts
+from radiocnn.sky.counttable import CountPoints
+from radiocnn.sky.plotting import plain, plot_counts, plot_points, plot_references
 
 FLUX_LABEL = "flux density (µJy)"
-EUCLIDEAN_LABEL = "$S^{2.5}\\,dN/dS$ (Jy$^{1.5}$ sr$^{-1}$)"
+COLUMN_INCHES = 3.32  # a column of MNRAS, and under those of A&A and ApJ
+COLUMN_DPI = 240  # for such a figure on a page
 _MOST_IN_CORNER = 8
 
 
-def counts_figure(results: Mapping[str, Counts]) -> Figure:
-    """One result with its bands, prior and truth, or several side by side; both against the published counts."""
-    figure, (axes,) = panels(height=5.4)
-    first = next(iter(results.values()))
-    for i, (label, counts) in enumerate(results.items()):
-        _draw_counts(
-            axes,
-            counts,
-            plain(label),
-            COLOURS[i % len(COLOURS)],
-            1.04 ** (i - (len(results) - 1) / 2),
-            len(results) == 1,
-        )
-    lowest, highest = axes.get_ylim()
-    right = max(counts.bins.s_hi_ujy for counts in results.values()) * 12
+def counts_figure(compared: Mapping[str, Counts | CountPoints], references: Sequence[str]) -> Figure:
+    """For one column of a journal. A lone result also gets its 95% band and its prior."""
+    figure = Figure((COLUMN_INCHES, 2.9))
+    axes = figure.add_axes((0.165, 0.14, 0.805, 0.835))
+    results = [label for label, one in compared.items() if isinstance(one, Counts)]
+    first = next(one for one in compared.values() if isinstance(one, Counts))
+    for i, (label, one) in enumerate(compared.items()):
+        colour = COLOURS[i % len(COLOURS)]
+        if isinstance(one, Counts):
+            shift = 1.06 ** (results.index(label) - (len(results) - 1) / 2)
+            plot_counts(one, axes, plain(label), colour, (), shift)
+        else:
+            plot_points(axes, one, plain(label), color=colour)
+    if len(compared) == 1:
+        _draw_bands(axes, first)
     if truth := first.meta.get("truth"):
-        axes.plot(first.bins.centres_ujy, truth * first.bins.euclidean_factor, "k-", lw=1.2, label="truth", zorder=1)
-    if detected := first.diagnostics.get("detected"):
-        edges, numbers = detected["edges_ujy"], detected["numbers"]
-        flux = np.sqrt(edges[1:] * edges[:-1])
-        unit = (flux * 1e-6) ** 1.5 / np.diff(np.log(edges)) * DEG2_PER_SR / detected["area_deg2"]
-        values = np.where(numbers > 0, numbers * unit, np.nan)
-        axes.errorbar(
-            flux,
-            values,
-            np.sqrt(numbers) * unit,
-            fmt="s",
-            ms=4,
-            color=COLOURS[5],
-            label="peaks above 5 rms (uncorrected)",
-        )
-        highest = np.nanmax([highest, *(2 * values[flux < right])])
-    flux, value, error = published_counts(
-        first.meta["frequency_hz"], first.meta.get("spectral_index", SPECTRAL_INDEX)
-    ).T
-    axes.errorbar(
-        flux, value, error, fmt=".", color="#aab0bb", lw=0.7, zorder=0, label="de Zotti et al. (2010), scaled"
-    )
-    left = min(counts.bins.s_lo_ujy for counts in results.values()) / 1.2
-    axes.set(xlim=(left, right), ylim=(lowest, max([highest, *(1.5 * value[flux < right])])), ylabel=EUCLIDEAN_LABEL)
-    axes.set_xlabel(f"flux density at {first.meta['frequency_hz'] / 1e6:.5g} MHz (µJy)")
-    axes.legend(loc="lower right", fontsize=9)
+        axes.plot(first.bins.centres_ujy, truth * first.bins.euclidean_factor, "k-", lw=0.8, label="truth", zorder=1)
+    plot_references(axes, first, references)
+    axes.tick_params(which="both", direction="in", top=True, right=True, labelsize=7.5)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set_fontsize(8)
+        if np.ptp(np.log10(axis.get_view_interval())) > 1:
+            axis.set_minor_formatter(NullFormatter())
+    axes.legend(loc="upper left", fontsize=6.5, frameon=False)
     return figure
 
 
-def _draw_counts(axes: Any, counts: Counts, label: str, colour: str, shift: float, alone: bool) -> None:
-    axes.set(xscale="log", yscale="log")
-    flux = counts.bins.centres_ujy * shift
-    value, lo68, hi68, lo95, hi95 = (
-        np.array(counts.table["s25_dnds" + end]) for end in ("", "_lo68", "_hi68", "_lo95", "_hi95")
-    )
-    limit, prior = np.array(counts.table["upper_limit"]), np.array(counts.table["mostly_prior"])
-    floor = np.maximum(hi95, 1e-9) / 100
-    if alone:
-        band = (
-            np.exp(counts.prior_ln_mean + np.outer([-1, 1], np.sqrt(counts.prior_ln_variance)))
-            * counts.bins.euclidean_factor
-        )
-        axes.plot(flux, band.T, ":", color="#777", lw=1, label=["prior (68%)", "_"])
-        for lo, hi, opacity, name in ((lo95, hi95, 0.12, "95% interval"), (lo68, hi68, 0.25, "68% interval")):
-            axes.fill_between(
-                flux, np.maximum(lo, floor), np.maximum(hi, floor), color=colour, alpha=opacity, lw=0, label=name
-            )
-    else:
-        axes.vlines(flux[~limit], lo68[~limit], hi68[~limit], color=colour)
-    axes.plot(flux[~limit & ~prior], value[~limit & ~prior], "o", color=colour, label=label)
-    if (prior & ~limit).any():
-        axes.plot(
-            flux[~limit & prior],
-            value[~limit & prior],
-            "o",
-            color=colour,
-            mfc="white",
-            label="mostly prior" if alone else "_",
-        )
-    for chosen, face, name in ((limit & ~prior, colour, ""), (limit & prior, "white", ", mostly prior")):
-        if chosen.any():
-            axes.plot(
-                flux[chosen],
-                hi95[chosen],
-                "v",
-                color=colour,
-                mfc=face,
-                label=f"95% upper limit{name}" if alone else "_",
-            )
+def _draw_bands(axes: Any, counts: Counts) -> None:
+    flux, (lo, hi) = counts.bins.centres_ujy, (np.array(counts.table[f"s25_dnds_{end}95"]) for end in ("lo", "hi"))
+    prior = np.exp(counts.prior_ln_mean + np.outer([-1, 1], np.sqrt(counts.prior_ln_variance)))
+    axes.plot(flux, (prior * counts.bins.euclidean_factor).T, ":", color="#777", lw=0.7, label=["prior (68%)", "_"])
+    floor = np.maximum(hi, 1e-9) / 100
+    band = np.maximum(lo, floor), np.maximum(hi, floor)
+    axes.fill_between(flux, *band, color=COLOURS[0], alpha=0.15, lw=0, label="95% interval", zorder=0)
 
 
 def correlation_panel(
@@ -120,7 +71,7 @@ def area_and_correlation_figure(counts: Counts) -> Figure:
         correlation_panel(
             figure,
             axes[-1],
-            np.corrcoef(counts.draws, rowvar=False),
+            np.atleast_2d(np.corrcoef(counts.draws, rowvar=False)),
             counts.bins.centres_ujy,
             "correlation between bins",
         )
@@ -147,7 +98,8 @@ def corner_figure(counts: Counts) -> Figure:
     shown = {name: values for name, values in shown.items() if np.ptp(values) > 0}
     if not any(name.startswith("slope") for name in shown):
         shown = {
-            f"log10 n({counts.bins.centres_ujy[i]:.3g} µJy)": np.log10(counts.draws[:, i] + 1e-3) for i in (3, 6, 9)
+            f"log10 n({counts.bins.centres_ujy[i]:.3g} µJy)": np.log10(counts.draws[:, i] + 1e-3)
+            for i in range(len(counts.n))[::-3][2::-1]
         } | shown
     names = list(shown)[:_MOST_IN_CORNER]
     side = 1.15 * len(names) + 0.8

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
@@ -25,6 +26,7 @@ class Section:
     figure: Figure | None = None
     table: Sequence[Sequence[Any]] = ()
     facts: dict[str, Any] = field(default_factory=dict)
+    dpi: int = 110
 
     @property
     def picture(self) -> str:
@@ -32,7 +34,7 @@ class Section:
         for axes in self.figure.axes:
             axes.xaxis.set_minor_formatter(NullFormatter())  # on a short log axis they overlap
         buffer = io.BytesIO()
-        self.figure.savefig(buffer, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+        self.figure.savefig(buffer, format="png", dpi=self.dpi, pil_kwargs={"compress_level": 3})
         return base64.b64encode(buffer.getvalue()).decode()
 
 
@@ -58,9 +60,10 @@ def panels(
     return figure, figure.subplots(n_rows, n_columns, squeeze=False, **options).ravel()
 
 
-def plain(text: str) -> str:
-    """Users' text for a figure, where a dollar would start mathematics and a leading underscore hide a label."""
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+def save_pdf(figure: Figure, path: Path) -> None:
+    """With TrueType fonts, since journals refuse Matplotlib's Type 3."""
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(path, metadata={"CreationDate": None})
 
 
 def number(value: float) -> str:

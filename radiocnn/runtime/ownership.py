@@ -25,6 +25,8 @@ _TELLING_FILES: dict[str, Kind] = {
 _VERSIONED, _FOOTER = b"format_version", b"<footer>radiocnn "
 _SIGNED = {
     "counts.ecsv": (_VERSIONED, ("posterior.nc", "counts.pdf", "counts.tex")),
+    "bright.ecsv": (_VERSIONED, ()),
+    "parameters.ecsv": (_VERSIONED, ("parameters.tex",)),
     "covariance.ecsv": (_VERSIONED, ()),
     "fields.ecsv": (_VERSIONED, ()),
     "calibration.ecsv": (_VERSIONED, ()),

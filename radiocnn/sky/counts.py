@@ -1,8 +1,9 @@
 """The result of every counting method, and its files."""
 
-import io
+import html
 import json
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +13,14 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
-from bayes.hdi import hdi
+from bayes.curve import SPECTRAL_INDEX, CountCurve, knots
+from bayes.formula import curve_of
+from bayes.hdi import narrowest
+from bayes.likelihood import CurveLikelihood
 from radiocnn.runtime.refusal import Refusal, reading
-from radiocnn.sky.bins import N_BINS, FluxBins
+from radiocnn.sky import countsfile
+from radiocnn.sky.bins import N_BINS, EdgeBins, FluxBins
+from radiocnn.sky.units import Amount, value_in
 
 FORMAT_VERSION = 2
 MOSTLY_PRIOR = 2 / 3  # not one half, since a smooth prior lends each bin some of its neighbours' constraint
@@ -22,17 +28,43 @@ _LEAST_RESPONSE = 0.3  # the smooth prior blurs a step at a bin's upper edge, so
 _UPPER_LIMIT_FRACTION = 0.1
 _W_1DEG = 1e-3  # the clustering behind the cosmic variance, with slope -0.8
 _MEAN_PAIR_FACTOR = 2.36  # the mean of (separation / side)^-0.8 over a square
+_FEW_DRAWS = 200
+_PER_BIN = ("truth", "fisher_ln_sigma")  # in the metadata
 _PER_DEG2 = u.deg**-2
 _EUCLIDEAN = u.Jy**1.5 / u.sr
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Counts:
-    """Posterior draws of the sources per deg2 in each bin, (n_draws, 10), and everything that follows from them.
+    """The result of a counting function: posterior draws, and everything that follows from them.
 
-    ``meta`` holds at least ``method``, ``frequency_hz`` and ``area_deg2``. ``parameters`` holds further draws.
-    ``diagnostics`` holds named groups of arrays that the report draws; they are not stored.
-    ``response`` is how each bin's ln n follows a rise of the true one at and below its flux; NaN if that is unknown.
+    Attributes
+    ----------
+    bins : FluxBins
+        With ``edges_ujy`` and ``centres_ujy``.
+    draws : ndarray, (n_draws, n_bins)
+        Sources per deg2 in each bin.
+    prior_ln_mean, prior_ln_variance : ndarray, (n_bins,)
+        Of ln n under the prior.
+    meta : dict
+        At least ``method``, ``frequency_hz`` and ``area_deg2``.
+    parameters : dict of ndarray
+        Draws of the model's parameters and of nuisances, at the observed frequency.
+    diagnostics : dict
+        Named groups of arrays that the report draws. They are not stored.
+    response : ndarray, (n_bins,)
+        How each bin's ln n follows a rise of the true one at and below its flux; NaN if that is unknown.
+    curves, prior_curves : CountCurve or None
+        Draws of the whole count curve, from the posterior and from the prior.
+    likelihood : CurveLikelihood or None
+        The map's likelihood for any curve.
+    bright_bins : FluxBins or None
+        The bins of ``bright``.
+
+    Examples
+    --------
+    >>> counts = radiocnn.Counts.read("result")
+    >>> counts.rebinned("10,30,100uJy").plot()
     """
 
     bins: FluxBins
@@ -43,6 +75,10 @@ class Counts:
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
     diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
     response: np.ndarray = field(default_factory=lambda: np.full(N_BINS, np.nan))
+    curves: CountCurve | None = None
+    prior_curves: CountCurve | None = None
+    likelihood: CurveLikelihood | None = None
+    bright_bins: FluxBins | None = None
 
     @classmethod
     def from_draws(
@@ -54,36 +90,187 @@ class Counts:
         parameters: dict[str, np.ndarray] | None = None,
         response: np.ndarray | None = None,
     ) -> "Counts":
-        counts = cls(bins, draws, _ln(prior_draws).mean(axis=0), _ln(prior_draws).var(axis=0), meta, parameters or {})
-        return counts if response is None else replace(counts, response=response)
+        """From draws of the sources per deg2 in each bin, (n_draws, n_bins), and the same from the prior."""
+        prior = _ln(prior_draws).mean(axis=0), _ln(prior_draws).var(axis=0)
+        response = np.full(draws.shape[1], np.nan) if response is None else response
+        return cls(bins, draws, *prior, meta, parameters or {}, response=response)
+
+    def with_curves(
+        self, curves: CountCurve, prior_curves: CountCurve, likelihood: CurveLikelihood | None = None
+    ) -> "Counts":
+        """With the curves behind the draws. If a calibration has stretched the draws, these are stretched to match."""
+        stretch = (self.ln_sigma + 1e-9) / (_ln(curves.integrate(self.bins.edges_ujy)).std(axis=0) + 1e-9)
+        if not np.allclose(stretch, 1):
+            median = np.median(curves.ln_n, axis=0)
+            at_knots = np.interp(curves.ln_s, np.log(self.bins.centres_ujy), stretch)
+            curves = replace(curves, ln_n=median + (curves.ln_n - median) * at_knots)
+            likelihood = likelihood and likelihood.widened(float(stretch.mean()))
+        return replace(self, curves=curves, prior_curves=prior_curves, likelihood=likelihood)
 
     @property
     def n(self) -> np.ndarray:
-        """The posterior median."""
+        """The posterior median of the sources per deg2 in each bin."""
         return np.median(self.draws, axis=0)
 
     @property
     def ln_sigma(self) -> np.ndarray:
+        """The standard deviation of ln n in each bin."""
         return _ln(self.draws).std(axis=0)
 
     @property
     def covariance(self) -> np.ndarray:
-        return np.cov(self.draws, rowvar=False)
+        """Of n between the bins, per deg4."""
+        return np.atleast_2d(np.cov(self.draws, rowvar=False))
 
     @property
     def sky_temperature_mk(self) -> np.ndarray:
-        """Draws of the brightness temperature that the sources in the ten bins add to the sky."""
-        intensity = self.draws @ self.bins.centres_ujy * u.uJy / u.deg**2
-        return intensity.to_value(u.mK, u.brightness_temperature(self.meta["frequency_hz"] * u.Hz))
+        """Draws of the brightness temperature that the sources in the bins add to the sky."""
+        return self.sky_brightness().to_value(u.mK)
+
+    def integrated(self, s_lo: Amount | None = None, s_hi: Amount | None = None) -> u.Quantity:
+        """Draws of the number of sources between two fluxes.
+
+        Parameters
+        ----------
+        s_lo, s_hi : str or Quantity
+            Such as "10uJy". Without them, the ends of the bins.
+
+        Returns
+        -------
+        Quantity, (n_draws,)
+            Per deg2.
+        """
+        return self._integral(s_lo, s_hi, 0) * _PER_DEG2
+
+    def sky_brightness(self, s_lo: Amount | None = None, s_hi: Amount | None = None, unit: Any = "mK") -> u.Quantity:
+        """Draws of what the sources between two fluxes add to the sky.
+
+        Parameters
+        ----------
+        s_lo, s_hi : str or Quantity
+            Such as "10uJy". Without them, the ends of the bins.
+        unit : str or Unit
+            Of a Rayleigh-Jeans temperature, or of an intensity such as Jy/sr.
+
+        Returns
+        -------
+        Quantity, (n_draws,)
+        """
+        intensity = self._integral(s_lo, s_hi, 1) * u.uJy * _PER_DEG2
+        return intensity.to(unit, u.brightness_temperature(self.meta["frequency_hz"] * u.Hz))
+
+    def _integral(self, s_lo: Amount | None, s_hi: Amount | None, power: int) -> np.ndarray:
+        if self.curves is None and s_lo is None and s_hi is None:
+            return self.draws @ self.bins.centres_ujy**power
+        lo, hi = (
+            end if given is None else value_in(given, "uJy", name)
+            for given, end, name in zip((s_lo, s_hi), self.bins.range_ujy, ("s_lo", "s_hi"), strict=True)
+        )
+        if lo >= hi:
+            raise Refusal(f"s_lo, {lo:.4g} uJy, must lie below s_hi, {hi:.4g} uJy.")
+        return self._curves_over(lo, hi)[0].integrate(np.array([lo, hi]), power)[:, 0]
+
+    def rebinned(self, edges: Amount | Sequence[Amount] | FluxBins) -> "Counts":
+        """The same result in other bins, from its draws of the count curve.
+
+        Parameters
+        ----------
+        edges : Quantity, str or list
+            The bins' edges, such as ``[10, 30, 100] * u.uJy`` or "10,30,100uJy".
+
+        Returns
+        -------
+        Counts
+        """
+        bins = edges if isinstance(edges, FluxBins) else EdgeBins.parse(edges)
+        curves, prior = self._curves_over(*bins.range_ujy)
+        response = np.interp(np.log(bins.edges_ujy[1:]), np.log(self.bins.edges_ujy[1:]), self.response)
+        response[bins.centres_ujy > self.bins.s_hi_ujy] = np.nan
+        meta = {name: value for name, value in self.meta.items() if name not in _PER_BIN}
+        draws, prior_draws = curves.integrate(bins.edges_ujy), prior.integrate(bins.edges_ujy)
+        counts = Counts.from_draws(draws, prior_draws, bins, meta, self.parameters, response)
+        above = [edge for edge in getattr(self.bright_bins, "edges_ujy", ()) if edge > bins.s_hi_ujy * (1 - 1e-6)]
+        return replace(
+            counts,
+            diagnostics=self.diagnostics,
+            curves=curves,
+            prior_curves=prior,
+            likelihood=self.likelihood,
+            bright_bins=EdgeBins.of(above) if len(above) > 1 else None,
+        )
+
+    def _curves_over(self, lo_ujy: float, hi_ujy: float) -> tuple[CountCurve, CountCurve]:
+        """The posterior's and the prior's. A result that has only bins gets a power law within each."""
+        if self.curves is None or self.prior_curves is None:
+            z = np.random.default_rng(0).standard_normal((1000, 1))
+            prior_draws = np.exp(self.prior_ln_mean + z * np.sqrt(self.prior_ln_variance))
+            curves, prior = (_within_bins(draws, self.bins) for draws in (self.draws, prior_draws))
+        else:
+            curves, prior = self.curves, self.prior_curves
+        first, last = np.exp([prior.ln_s.min(), prior.ln_s.max()])
+        first, last = min(first, self.bins.s_lo_ujy), max(last, self.bins.s_hi_ujy)
+        if lo_ujy < first * 0.999 or hi_ujy > last * 1.001:
+            raise Refusal(
+                f"This result covers {first:.4g} to {last:.4g} uJy, and not {lo_ujy:.4g} to {hi_ujy:.4g} uJy; keep "
+                "--bin-edges and other ranges within that."
+            )
+        return curves, prior
+
+    @cached_property
+    def bright(self) -> "Counts | None":
+        """The counts of the detected sources above the top bin, or None if the method or the map gives none."""
+        return self.rebinned(self.bright_bins) if self.bright_bins else None
+
+    def log_likelihood(self, dnds: Callable[[np.ndarray], np.ndarray]) -> float:
+        """The map's likelihood for a model of the counts, without this result's prior.
+
+        Parameters
+        ----------
+        dnds : callable
+            Takes an array of fluxes in Jy to dN/dS per Jy per steradian, at this result's frequency.
+
+        Returns
+        -------
+        float
+            ln L up to a constant, with every nuisance marginalised.
+
+        Examples
+        --------
+        >>> counts.log_likelihood(lambda flux_jy: 4 * flux_jy**-2.5)
+        """
+        likelihood = self.require_likelihood("This result")
+        return float(likelihood.log_likelihood(curve_of(dnds, knots(*likelihood.edges_ujy[[0, -1]]))))
+
+    def require_likelihood(self, name: str) -> CurveLikelihood:
+        if self.likelihood is None:
+            raise Refusal(
+                f"{name} holds no likelihood; count its maps again with the pooled network, or with pofd and the "
+                "default --model."
+            )
+        return self.likelihood
+
+    @property
+    def parameter_table(self) -> Table:
+        """The median and the highest-density intervals of each parameter, bar a free-form curve's modes."""
+        hidden = ("mode_", "cut", "emptiness") if self.meta.get("model") == "free" else ()
+        rows = [
+            (name, np.median(draws), *narrowest(draws, 0.68), *narrowest(draws, 0.95))
+            for name, draws in self.parameters.items()
+            if not name.startswith((*hidden, "total_mode_", "total_cut", "total_emptiness"))
+        ]
+        names = ("parameter", "median", "lo68", "hi68", "lo95", "hi95")
+        return Table(rows=rows or None, names=names, dtype=[str, *[float] * 5], meta={"format_version": FORMAT_VERSION})
 
     @cached_property
     def table(self) -> Table:
+        """The table of ``counts.ecsv``, with units."""
         n, edges = self.n, self.bins.edges_ujy
-        (lo68, hi68), (lo95, hi95) = hdi(self.draws, 0.68), hdi(self.draws, 0.95)
+        (lo68, hi68), (lo95, hi95) = narrowest(self.draws, 0.68), narrowest(self.draws, 0.95)
         lo95, hi95 = np.minimum(lo95, lo68), np.maximum(hi95, hi68)  # chance can unnest them where the density is flat
         constraint = np.clip(1 - self.ln_sigma**2 / np.maximum(self.prior_ln_variance, 1e-12), 0, 1)
-        slope = np.abs(np.gradient(_ln(n), np.log(self.bins.centres_ujy)))
+        slope = np.abs(self._slopes)
         cosmic = math.sqrt(_MEAN_PAIR_FACTOR * _W_1DEG * self.meta["area_deg2"] ** -0.4)
+        flux_scale = 0.0 if self.meta.get("flux_scales_marginalised") else self.meta.get("flux_scale_error", 0.0)
         densities = {
             "n": n,
             "n_std": self.draws.std(axis=0),
@@ -99,7 +286,7 @@ class Counts:
             if name != "n_std":
                 table["s25_dnds" + name[1:]] = values * self.bins.euclidean_factor * _EUCLIDEAN
         table["n_cosmic_std"] = n * cosmic * _PER_DEG2
-        table["n_flux_scale_std"] = n * slope * self.meta.get("flux_scale_error", 0.0) * _PER_DEG2
+        table["n_flux_scale_std"] = n * slope * flux_scale * _PER_DEG2
         table["constraint"] = constraint
         table["response"] = self.response
         excluded = _ln(hi95) < self.prior_ln_mean - 2 * np.sqrt(self.prior_ln_variance)  # a wide but telling limit
@@ -110,9 +297,21 @@ class Counts:
             "format_version": FORMAT_VERSION,
             **json.loads(json.dumps(self.meta)),
             "sky_temperature_mk": float(np.median(temperature)),
-            "sky_temperature_hdi68_mk": hdi(temperature, 0.68).tolist(),
+            "sky_temperature_hdi68_mk": narrowest(temperature, 0.68).tolist(),
         }
         return table
+
+    @property
+    def _slopes(self) -> np.ndarray:
+        """Of ln n against ln S: how each bin's number changes when every flux does."""
+        if self.curves is None:
+            return _bin_slopes(self.n, self.bins)
+        some = replace(self.curves, ln_n=self.curves.ln_n[:_FEW_DRAWS])
+        some = replace(some, ln_s=some.ln_s[:_FEW_DRAWS]) if some.ln_s.ndim > 1 else some
+        lower, higher = (
+            np.median(some.integrate(self.bins.edges_ujy * np.exp(step)), axis=0) for step in (-0.05, 0.05)
+        )
+        return (_ln(higher) - _ln(lower)) / 0.1
 
     def noting(self, **meta: Any) -> "Counts":
         return replace(self, meta=self.meta | meta)
@@ -120,55 +319,143 @@ class Counts:
     def showing(self, **diagnostics: dict[str, Any]) -> "Counts":
         return replace(self, diagnostics=self.diagnostics | diagnostics)
 
-    def at_frequency(self, frequency_hz: float, spectral_index: float) -> "Counts":
-        """The same sources at another frequency: the bins move and the counts in them stay."""
-        scale = (frequency_hz / self.meta["frequency_hz"]) ** spectral_index
-        moved = replace(self, bins=FluxBins(self.bins.s_lo_ujy * scale, self.bins.s_hi_ujy * scale))
-        if detected := self.diagnostics.get("detected"):
-            moved = moved.showing(detected=detected | {"edges_ujy": detected["edges_ujy"] * scale})
+    def at_frequency(self, frequency: Amount | float, spectral_index: float | None = None) -> "Counts":
+        """The same sources at another frequency: the bins move and the counts in them stay.
+
+        Parameters
+        ----------
+        frequency : str, Quantity or float
+            Such as "1.4GHz". A bare number is in Hz.
+        spectral_index : float
+            The index alpha of S ~ frequency^alpha. Without it, the one that the result was made with.
+
+        Returns
+        -------
+        Counts
+        """
+        frequency_hz = frequency if isinstance(frequency, int | float) else value_in(frequency, "Hz", "The frequency")
+        index = self.meta.get("spectral_index", SPECTRAL_INDEX) if spectral_index is None else spectral_index
+        scale = (frequency_hz / self.meta["frequency_hz"]) ** index
+        names = ("bins", "bright_bins", "curves", "prior_curves", "likelihood")
+        moved = replace(
+            self, **{name: part.scaled(scale) for name in names if (part := getattr(self, name)) is not None}
+        )
         observed_hz = self.meta.get("observed_frequency_hz", self.meta["frequency_hz"])
-        return moved.noting(frequency_hz=frequency_hz, observed_frequency_hz=observed_hz, spectral_index=spectral_index)
+        return moved.noting(frequency_hz=frequency_hz, observed_frequency_hz=observed_hz, spectral_index=index)
+
+    def plot(
+        self, ax: Any = None, *, label: str | None = None, color: Any = None, references: Sequence[str] = ()
+    ) -> Any:
+        """Draw the Euclidean-normalised counts, with each bin's width and 68% interval.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes
+            Without it, a new figure is made.
+        label : str
+            For the legend. Without it, the method.
+        color : color
+            Without it, the next of the axes' cycle.
+        references : list of str
+            Published counts to show too, at this result's frequency: de-zotti, hopkins, skads or trecs.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            With fluxes in uJy and counts in Jy^1.5 per steradian.
+        """
+        from radiocnn.sky.plotting import plot_counts
+
+        return plot_counts(self, ax, label, color, references)
+
+    def latex(self) -> str:
+        """The table of ``counts.tex``: the bins, their counts, and the three kinds of error."""
+        from radiocnn.sky.latex import counts_latex
+
+        return counts_latex(self)
 
     def write(self, folder: str | Path) -> None:
-        """Write ``counts.ecsv``, ``covariance.ecsv`` and ``posterior.nc`` into an existing folder."""
-        import xarray
+        """Write ``counts.ecsv``, ``covariance.ecsv``, ``posterior.nc`` and any ``bright.ecsv``.
 
+        Parameters
+        ----------
+        folder : path
+            It must exist, and hold none of those.
+        """
         folder = Path(folder)
-        self.table.write(folder / "counts.ecsv")
+        self.table.write(folder / "counts.ecsv", format="ascii.ecsv")
+        if self.bright:
+            self.bright.table.write(folder / "bright.ecsv", format="ascii.ecsv")
         names = [f"bin_{i + 1}" for i in range(len(self.covariance))]
         covariance = Table(self.covariance, names=names, units=[_PER_DEG2**2] * len(names))
         covariance.meta["format_version"] = FORMAT_VERSION
-        covariance.write(folder / "covariance.ecsv")
-        variables: dict[str, Any] = {"n": (("chain", "draw", "flux_ujy"), self.draws[None])}
-        variables |= {name: (("chain", "draw"), values[None]) for name, values in self.parameters.items()}
-        coordinates = {"chain": [0], "draw": np.arange(len(self.draws)), "flux_ujy": self.bins.centres_ujy}
+        covariance.write(folder / "covariance.ecsv", format="ascii.ecsv")
+        posterior = countsfile.draw_axes(len(self.draws)) | {
+            "flux_ujy": (("flux_ujy",), self.bins.centres_ujy),
+            "n": (("chain", "draw", "flux_ujy"), self.draws[None]),
+        }
+        groups = {"posterior": posterior | {name: (("chain", "draw"), v[None]) for name, v in self.parameters.items()}}
+        if self.curves is not None and self.prior_curves is not None:
+            groups["curves"], groups["prior"] = map(countsfile.curve_variables, (self.curves, self.prior_curves))
+        if self.likelihood is not None:
+            groups["curve_likelihood"] = countsfile.likelihood_variables(self.likelihood)
         attributes = {
             "format_version": FORMAT_VERSION,
-            "flux_range_ujy": self.bins.range_ujy,
+            "flux_range_ujy": np.array(self.bins.range_ujy),
             "prior_ln_mean": self.prior_ln_mean,
             "prior_ln_variance": self.prior_ln_variance,
             "response": self.response,
             "meta": json.dumps(self.meta),
         }
-        buffer = io.BytesIO()  # HDF5 crashes the process if the disk fills under it
-        xarray.Dataset(variables, coordinates, attributes).to_netcdf(buffer, group="posterior", engine="h5netcdf")
-        (folder / "posterior.nc").write_bytes(buffer.getvalue())
+        for name, bins in (("edges_ujy", self.bins), ("bright_edges_ujy", self.bright_bins)):
+            attributes |= {name: bins.edges_ujy} if isinstance(bins, EdgeBins) else {}
+        countsfile.write_groups(folder / "posterior.nc", groups, attributes)
 
     @classmethod
     def read(cls, folder: str | Path) -> "Counts":
-        import xarray
+        """Open a stored result.
 
+        Parameters
+        ----------
+        folder : path
+            The ``out`` of a counting command.
+
+        Returns
+        -------
+        Counts
+        """
         path = Path(folder) / "posterior.nc"
         with reading(path, "radiocnn result"):
-            posterior = xarray.load_dataset(path, group="posterior", engine="h5netcdf")
-            attributes = posterior.attrs
-            if attributes["format_version"] > FORMAT_VERSION:
+            groups, stated = countsfile.read_groups(path)
+            if stated["format_version"] > FORMAT_VERSION:
                 raise Refusal(f"{path} was written by a newer radiocnn; upgrade to read it.")
-            draws = {str(name): values.to_numpy()[0] for name, values in posterior.items()}
-            bins = FluxBins(*attributes["flux_range_ujy"].tolist())
-            prior = attributes["prior_ln_mean"], attributes["prior_ln_variance"]
-            counts = cls(bins, draws.pop("n"), *prior, json.loads(attributes["meta"]), draws)
-            return replace(counts, response=attributes.get("response", counts.response))  # format 1 has none
+            draws = {name: values[0] for name, values in groups["posterior"].items()}
+            edges, bright = (EdgeBins.of(stated[n]) if n in stated else None for n in ("edges_ujy", "bright_edges_ujy"))
+            curves, prior = (countsfile.stored_curves(groups[n]) if n in groups else None for n in ("curves", "prior"))
+            likelihood = groups.get("curve_likelihood")
+            return cls(
+                edges or FluxBins(*stated["flux_range_ujy"].tolist()),
+                draws.pop("n"),
+                np.atleast_1d(stated["prior_ln_mean"]),
+                np.atleast_1d(stated["prior_ln_variance"]),
+                json.loads(stated["meta"]),
+                draws,
+                response=np.atleast_1d(stated.get("response", np.full(N_BINS, np.nan))),  # format 1 has none
+                curves=curves,
+                prior_curves=prior,
+                likelihood=countsfile.stored_likelihood(likelihood) if likelihood else None,
+                bright_bins=bright,
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"<Counts by {self.meta['method']}: {len(self.n)} bins from {self.bins.s_lo_ujy:.4g} to "
+            f"{self.bins.s_hi_ujy:.4g} uJy, {self.meta['area_deg2']:.3g} deg2 "
+            f"at {self.meta['frequency_hz'] / 1e6:.5g} MHz>"
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(repr(self)[1:-1])}</p><pre>{html.escape(str(self))}</pre>"
 
     def __str__(self) -> str:
         lines = [f"{'flux (uJy)':>19} {'n (/deg2)':>10} {'68% interval':>20} {'95% interval':>20} {'constraint':>10}"]
@@ -176,13 +463,34 @@ class Counts:
         truth = self.meta.get("truth")
         lines[0] += f" {'truth':>10}" * bool(truth)
         for i, row in enumerate(self.table):
+            s_lo, s_hi = (
+                np.format_float_positional(row[end], 4, fractional=False, trim="-") for end in ("s_lo", "s_hi")
+            )
+            n, lo68, hi68, lo95, hi95 = (
+                f"{row[name]:.{0 if row['n_hi95'] > 100 else 2}f}"
+                for name in ("n", "n_lo68", "n_hi68", "n_lo95", "n_hi95")
+            )
             lines.append(
-                f"{row['s_lo']:8.3g} - {row['s_hi']:8.4g} {row['n']:10.0f} {row['n_lo68']:9.0f} -{row['n_hi68']:9.0f} "
-                f"{row['n_lo95']:9.0f} -{row['n_hi95']:9.0f} {row['constraint']:10.2f} {row['response']:8.2f}"
+                f"{s_lo:>8} - {s_hi:>8} {n:>10} {lo68:>9} -{hi68:>9} {lo95:>9} -{hi95:>9} "
+                + f"{row['constraint']:10.2f} {row['response']:8.2f}".replace("nan", "   ")
                 + (f" {truth[i]:10.0f}" if truth else "")
                 + f"  {flags_of(row)}".rstrip()
             )
+        if self.bright:
+            lines += ["above the top bin:", *str(self.bright).split("\n")[1:]]
         return "\n".join(lines)
+
+
+def _bin_slopes(n: np.ndarray, bins: FluxBins) -> np.ndarray:
+    return np.gradient(_ln(n), np.log(bins.centres_ujy))
+
+
+def _within_bins(draws: np.ndarray, bins: FluxBins) -> CountCurve:
+    """Curves that keep each bin's number, and have the slope of the median's neighbouring bins within it."""
+    ln_edges = np.log(bins.edges_ujy)
+    rise = _bin_slopes(np.median(draws, axis=0), bins) * np.diff(ln_edges)
+    shape = CountCurve(ln_edges.repeat(2)[1:-1], np.column_stack([-rise / 2, rise / 2]).ravel())
+    return replace(shape, ln_n=shape.ln_n + np.log((draws + 1e-30) / shape.integrate(bins.edges_ujy)).repeat(2, axis=1))
 
 
 def _unfollowed(response: np.ndarray) -> np.ndarray:

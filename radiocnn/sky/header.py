@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -44,14 +45,14 @@ def celestial_wcs(header: fits.Header, name: str) -> WCS:
     return wcs
 
 
-def beam_of(header: fits.Header, hdus: fits.HDUList) -> Beam | None:
+def beam_of(header: fits.Header, hdus: fits.HDUList | list[Any]) -> Beam | None:
     """From the keywords, else a BEAMS table of one row, else the last beam in the HISTORY."""
     for major, minor, angle in _BEAM_KEYS:
         if (bmaj := float(header.get(major) or 0)) > 0:
             # Degrees are the convention; some writers use arcseconds, and say so in the card's comment.
             arcsec = 1 if re.fullmatch(r"(?!.*deg)\D*arcsec\D*", header.comments[major].lower()) else 3600
             return _beam(bmaj * arcsec, float(header.get(minor) or bmaj) * arcsec, float(header.get(angle) or 0))
-    if "BEAMS" in hdus and len(hdus["BEAMS"].data):
+    if isinstance(hdus, fits.HDUList) and "BEAMS" in hdus and len(hdus["BEAMS"].data):
         table = hdus["BEAMS"]
         return _beam(
             *(

@@ -1,6 +1,9 @@
 """Radio maps as FITS files."""
 
+import warnings
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 from astropy.io import fits
@@ -14,7 +17,8 @@ from radiocnn.sky.radiomap import RadioMap
 from radiocnn.sky.units import Amount, ujy_per_unit, value_in
 
 MAX_SIDE_PIXELS = 100_000
-MapLike = RadioMap | str | Path
+HELD = fits.PrimaryHDU, fits.ImageHDU, fits.CompImageHDU, fits.HDUList
+MapLike: TypeAlias = RadioMap | str | Path | fits.PrimaryHDU | fits.ImageHDU | fits.HDUList
 
 
 def read_map(
@@ -48,12 +52,14 @@ def read_map(
     --------
     >>> image = radiocnn.read_map("cutout.fits", frequency="1.4GHz", beam="45arcsec")
     """
+    stated: dict[str, Any] = {} if beam is None else {"beam": parse_beam(beam)}
+    stated |= {} if frequency is None else {"frequency_hz": value_in(frequency, "Hz", "--frequency")}
     if isinstance(source, RadioMap):
-        return source
-    path, name = Path(source), str(source)
-    with reading_fits(path):
-        file = OpenFits(path)
-        hdus = file.hdus
+        return replace(source, **stated) if stated else source
+    name = _held_name(source) if isinstance(source, HELD) else str(source)
+    with warnings.catch_warnings(action="ignore") if isinstance(source, HELD) else reading_fits(Path(name)):
+        file = None if isinstance(source, HELD) else OpenFits(Path(source))
+        hdus: Any = file.hdus if file else source if isinstance(source, fits.HDUList) else [source]
         images = (i for i, hdu in enumerate(hdus) if hdu.is_image and len(hdu.shape) >= 2 and min(hdu.shape[-2:]) > 1)
         if (extension := next(images, None)) is None:
             raise Refusal(f"{name} holds no image; give a FITS file with a two-dimensional map.")
@@ -63,21 +69,37 @@ def read_map(
             header.extend(hdus[0].header, unique=True)
         if max(shape) > MAX_SIDE_PIXELS:
             raise Refusal(f"{name} claims {shape[1]} x {shape[0]} pixels, past the limit of {MAX_SIDE_PIXELS} a side.")
-        pixels = FitsPlane(path.resolve(), extension, plane_of(header, name), shape)
-        try:
-            with reading_fits(path):
-                pixels.read(file, np.s_[shape[0] - 1 : shape[0] : 1, :])
-        except Refusal as error:
-            raise Refusal(f"{name} is truncated: its pixels end before its header says; copy it again.") from error
+        plane = plane_of(header, name)
         return RadioMap(
             name,
-            pixels,
+            _stored_plane(file, name, extension, plane, shape) if file else hdus[extension].data[plane],
             celestial_wcs(header, name),
-            parse_beam(beam) if beam is not None else beam_of(header, hdus),
-            value_in(frequency, "Hz", "--frequency") if frequency is not None else frequency_of(header),
+            stated.get("beam") or beam_of(header, hdus),
+            stated.get("frequency_hz") or frequency_of(header),
             _scale(unit or str(header.get("BUNIT") or ""), name) if flux else 1.0,
             zeros_are_blank=flux,
         )
+
+
+def held_maps(given: Any, *header: Any, **options: Any) -> Any:
+    """``given``, or each item of it, as a ``RadioMap`` if it is an HDU. The other arguments are ``read_map``'s."""
+    if isinstance(given, HELD):
+        return read_map(given, *header, **options)
+    return [held_maps(one, *header, **options) for one in given] if isinstance(given, list | tuple) else given
+
+
+def _held_name(held: Any) -> str:
+    return Path(held.filename() or "HDUList").name if isinstance(held, fits.HDUList) else "HDU"
+
+
+def _stored_plane(file: OpenFits, name: str, extension: int, plane: tuple[int, ...], shape: Any) -> FitsPlane:
+    pixels = FitsPlane(Path(name).resolve(), extension, plane, shape)
+    try:
+        with reading_fits(Path(name)):
+            pixels.read(file, np.s_[shape[0] - 1 : shape[0] : 1, :])
+    except Refusal as error:
+        raise Refusal(f"{name} is truncated: its pixels end before its header says; copy it again.") from error
+    return pixels
 
 
 def _scale(unit: str, name: str) -> float:

@@ -45,8 +45,8 @@ class Outside:
 
 def read_region(source: MapLike) -> Region:
     """A FITS image, a DS9 or CASA region file, or a MOC, told apart by their contents."""
-    if isinstance(source, RadioMap):
-        return ImageRegion(source)
+    if not isinstance(source, str | Path):
+        return ImageRegion(read_map(source, flux=False))
     path = Path(source)
     with reading(source, "region"):
         start = first_bytes(path)

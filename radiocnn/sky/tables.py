@@ -18,6 +18,7 @@ from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.sky.columns import Columns, name_key
 from radiocnn.sky.delimited import read_delimited, stated_in
 from radiocnn.sky.header import FREQUENCY_KEYS
+from radiocnn.sky.held import held_table
 from radiocnn.sky.packed import first_bytes, open_fits, open_unpacked, read_text
 
 _BYTE_BY_BYTE = "Byte-by-byte Description of file"
@@ -30,7 +31,7 @@ def read_columns(source: str | Path | Table, kind: str, expected: Sequence[str],
     The ``expected`` column names pick out the header among the lines of a text file, and the table among several.
     Text that is not ``numeric`` has no row of units, and its entries stay text.
     """
-    if isinstance(source, Table):
+    if isinstance(source := held_table(source), Table):
         return _from_table(source, f"The {kind}")
     name = str(source)
     with reading(source, kind), warnings.catch_warnings():

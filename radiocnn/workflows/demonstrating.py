@@ -21,6 +21,7 @@ _SURVEY = "emu-paper"
 def demo(
     out: str | Path | None = None,
     *,
+    bin_edges: Amount | None = None,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,
@@ -54,5 +55,7 @@ def demo(
 
     field = Field(mock.restored, mock.residual)
     counts = predict(model, observe(model, field), delivery.rng).noting(**Fields.of(field).meta)
-    delivery = replace(delivery, shaping={"maps": [mock.restored], "residual": mock.residual, "model": _SURVEY})
+    delivery = replace(
+        delivery, shaping={**delivery.shaping, "maps": [mock.restored], "residual": mock.residual, "model": _SURVEY}
+    )
     return delivery.deliver(counts.noting(truth=mock.realised.tolist()), mock.write)

@@ -7,7 +7,7 @@ from typing import Any
 
 from radiocnn.runtime.output import require_free, whole
 from radiocnn.sky.beam import Beam
-from radiocnn.sky.mapfile import MapLike, read_map
+from radiocnn.sky.mapfile import MapLike, held_maps, read_map
 from radiocnn.sky.radiomap import RadioMap
 from radiocnn.sky.region import read_region
 from radiocnn.sky.units import Amount
@@ -44,6 +44,7 @@ def inspect(
     --------
     >>> radiocnn.inspect("restored.fits")["rms_ujy"]
     """
+    map, mask = held_maps(map, frequency, unit, beam), held_maps(mask, flux=False)
     masks = [mask] if isinstance(mask, RadioMap | str | Path) else list(mask)
     require_free(out, overwrite, "report", [file for file in (map, *masks) if not isinstance(file, RadioMap)])
     image = read_map(map, frequency, unit, beam)

@@ -61,6 +61,8 @@ live_points : int
     The nested sampler's live points.
 noise : str or Quantity
     The noise level, such as 16uJy, if it is known.
+bin_edges : Quantity, str or list
+    Report the counts in these bins, such as 10,20,50,100uJy. The fit is the same.
 to_frequency : str or Quantity
     Report the counts at this frequency, such as 1.4GHz.
 spectral_index : float

@@ -17,6 +17,8 @@ from radiocnn.runtime.naming import Names, file_digest, is_path, texts_in
 from radiocnn.runtime.work import digest
 from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.counts import Counts
+from radiocnn.sky.held import held_table
+from radiocnn.sky.mapfile import held_maps
 from radiocnn.sky.radiomap import RadioMap
 
 # Text under these names is a file even if there is none. Under any other, it has to look like one.
@@ -39,7 +41,8 @@ class _Input:
     @property
     def digest(self) -> str | None:
         if self.path is not None:
-            return file_digest(self.path / "model.json" if os.path.isdir(self.path) else self.path)
+            inside = (self.path / name for name in ("model.json", "posterior.nc"))
+            return file_digest(next(filter(os.path.isfile, inside), self.path))
         if isinstance(self.held, RadioMap):
             return f"values:{digest([digest(self.held.read(window)) for window in self.held.windows()])}"
         if isinstance(self.held, Catalogue):
@@ -91,7 +94,7 @@ def _described(value: Any, option: str = "") -> Any:
         is_model = option in _MODEL_OPTIONS and os.path.isfile(os.path.join(text, "model.json"))
         is_file = not isinstance(value, str) or option in _FILE_OPTIONS or (option != "where" and is_path(text))
         return _Input(text, Path(text)) if text and (is_model or is_file) else text
-    if isinstance(value, RadioMap):
+    if isinstance(value := held_maps(held_table(value), flux=False), RadioMap):
         return _Input(value.name, getattr(value.pixels, "path", None), value)
     if isinstance(value, Catalogue | Recipe):
         return _Input(value.name, None, value)
