@@ -26,6 +26,7 @@ class Zone:
     """A histogram, the beam that made it, and normal priors on its ln(noise) and zero level.
 
     ``centre_ujy`` is about the map's rms: see ``Deflection``. ``correction`` is added to each bin's probability.
+    The rows of ``errors`` are the systematic errors of those that the histogram's covariance holds.
     """
 
     histogram: Histogram
@@ -36,6 +37,7 @@ class Zone:
     zero_sd_ujy: float
     centre_ujy: float
     correction: np.ndarray | float = 0.0
+    errors: np.ndarray | float = 0.0
 
     @property
     def lowest_noise_ujy(self) -> float:

@@ -1,7 +1,6 @@
 """The choices behind a P(D) or stacking fit."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
@@ -15,7 +14,7 @@ from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.priors import central_counts, count_prior
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
-from radiocnn.sky.counttable import read_count_table
+from radiocnn.sky.counttable import TableLike, read_count_table
 from radiocnn.sky.units import Amount
 
 ModelName = Literal["free", "A", "B", "C", "D", "nodes", "polynomial"]
@@ -34,7 +33,7 @@ class FitSettings:
 
     model: ModelName | CountModel = "free"
     priors: Priors = "scaled"
-    prior_table: str | Path | None = None
+    prior_table: TableLike | None = None
     widen: float = 1.0
     likelihood: Likelihood = "covariance"
     sampler: Sampler = "dynesty"

@@ -130,7 +130,7 @@ class Pixels:
             | {name: values[i] for name, values in columns.items()}
             for i, part in setup.match.parts.items()
         }
-        shown = overview_diagnostics(list(self.overviews.values()), setup.preparer.thresholds.bright_ujy)
+        shown = overview_diagnostics(list(self.overviews.values()))
         return shown | setup.fields.diagnostics(rows)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayes.least_squares import BestFit
 from bayes.total import ClusteredPower, PofD
+from radiocnn.calibration.bright import with_bright
 from radiocnn.histogram.beams import Beams, clustering_in_beam, one_sigma_values, typical_values
 from radiocnn.histogram.clustering import clustered_power
 from radiocnn.histogram.covariance import Twin
@@ -37,7 +38,8 @@ def count_total(fields: Fields, bins: FluxBins | None, settings: FitSettings, rn
     sampled = without_covariance(fit.problem) if settings.likelihood == "poisson" else fit.problem
     posterior = run_sampler(sampled, settings, rng, "Sampling P(D)")
     counts = counts_of(fit.problem, posterior, fit.best, setup.bins, settings, {"method": "pofd", **pixels.meta(setup)})
-    return counts.showing(**pixels.diagnostics(setup))
+    counts, preparer = counts.showing(**pixels.diagnostics(setup)), setup.preparer
+    return with_bright(counts, preparer.survey, setup.nuisances, preparer.thresholds.bright_ujy, rng)
 
 
 def fit_total(setup: Setup, pixels: Pixels, settings: FitSettings) -> TotalFit:

@@ -78,7 +78,7 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     correction = _uneven(first, z, i, spread / level, 0.0)
     correction += _uneven(first, z, i, 0.0, nuisances.noise_variation / math.sqrt(3))
     histogram = replace(zone.histogram, covariance=covariance)
-    return replace(zone, histogram=histogram, correction=correction), twin
+    return replace(zone, histogram=histogram, correction=correction, errors=errors), twin
 
 
 def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level: float) -> np.ndarray:

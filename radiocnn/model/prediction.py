@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from bayes.least_squares import finite_differences
+from bayes.likelihood import CurveLikelihood
+from bayes.prior import draw_curves
+from radiocnn.calibration.bright import with_bright
 from radiocnn.calibration.stripes import require_no_stripes
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.model.compatibility import matching_levels, matching_step
@@ -71,7 +74,7 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
         "area_deg2": tiles.n_tiles * model.tile_deg2 * pixel_ratio,
         "noise_ujy": levels.scale * model.survey.noise_ujy,
     }
-    shown = overview_diagnostics([overview], model.thresholds.bright_ujy)
+    shown = overview_diagnostics([overview])
     small = pooled or np.count_nonzero(tiles.n_valid) == 1
     return Observed(
         field.name,
@@ -87,7 +90,12 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
 
 def predict(model: Model, observed: Observed, rng: np.random.Generator) -> Counts:
     estimate = checked_estimate(model, observed, rng, N_DRAWS)
-    return counts_of(model, estimate, observed.pixel_ratio, observed.meta).showing(**observed.diagnostics)
+    counts = counts_of(model, estimate, observed.pixel_ratio, observed.meta).showing(**observed.diagnostics)
+    return with_detected(model, counts, rng)
+
+
+def with_detected(model: Model, counts: Counts, rng: np.random.Generator) -> Counts:
+    return with_bright(counts, model.survey, model.recipe.simulator.nuisances, model.thresholds.bright_ujy, rng)
 
 
 def checked_estimate(model: Model, observed: Observed, rng: np.random.Generator, n_draws: int) -> Estimate:
@@ -114,7 +122,23 @@ def counts_of(model: Model, estimate: Estimate, pixel_ratio: float, meta: dict[s
         if "noise_ujy" in meta:
             meta["noise_ujy"] *= float(np.exp(np.median(values["noise"])))
     response = estimate.fit.response(model.bins.edges_ujy) if estimate.fit else None
-    return Counts.from_draws(estimate.draws / pixel_ratio, model.prior_draws, model.bins, meta, parameters, response)
+    counts = Counts.from_draws(estimate.draws / pixel_ratio, model.prior_draws, model.bins, meta, parameters, response)
+    return _with_curves(counts, model, estimate, pixel_ratio)
+
+
+def _with_curves(counts: Counts, model: Model, estimate: Estimate, pixel_ratio: float = 1.0) -> Counts:
+    if (fit := estimate.fit) is None:
+        return counts
+    noise_ujy = counts.meta.get("noise_ujy", model.survey.noise_ujy)
+    likelihood = CurveLikelihood.linearised(
+        lambda other: fit.likelihood.under(other).residuals, model.prior, fit.best_z, noise_ujy
+    )
+    if model.discrepancy is not None:  # the residuals allow for it already, but it would not average away
+        missed = likelihood.slopes @ model.discrepancy.changes(model.survey.noise_ujy, likelihood.about.ln_s)
+        likelihood = replace(likelihood, systematics=np.hstack([likelihood.systematics, missed]))
+    likelihood = replace(likelihood, about=likelihood.about.times(1 / pixel_ratio))
+    prior = draw_curves(model.prior, N_DRAWS, np.random.default_rng(0))
+    return counts.with_curves(fit.curves.times(1 / pixel_ratio), prior, likelihood)
 
 
 def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) -> Counts:
@@ -138,6 +162,7 @@ def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) ->
         "area_deg2": area_deg2,
         "fisher_ln_sigma": np.sqrt(np.vecdot(slopes @ estimate.fit.count_covariance, slopes)).tolist(),
     }
-    return Counts.from_draws(
-        estimate.draws, model.prior_draws, model.bins, meta, None, estimate.fit.response(model.bins.edges_ujy)
+    response = estimate.fit.response(model.bins.edges_ujy)
+    return _with_curves(
+        Counts.from_draws(estimate.draws, model.prior_draws, model.bins, meta, None, response), model, estimate
     )

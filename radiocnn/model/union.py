@@ -20,11 +20,12 @@ import numpy as np
 from radiocnn.data.tiles import TILE, TileSums
 from radiocnn.model.misfits import require_explained
 from radiocnn.model.model import Model
-from radiocnn.model.prediction import N_DRAWS, Observed, checked_estimate, counts_of, observe, predict
+from radiocnn.model.prediction import N_DRAWS, Observed, checked_estimate, counts_of, observe, predict, with_detected
 from radiocnn.network.pooled import PooledNetwork
 from radiocnn.network.posterior import Zone
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.fields import Fields, Job, stamps
+from radiocnn.preparation.overview import summed
 from radiocnn.preparation.primary_beam import Fading, require_no_fading
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import Arrays, pack, resumable_map, unpack, work_folder
@@ -53,6 +54,7 @@ def count_fields(model: Model, fields: Fields, jobs: Sequence[Job], seed: int) -
         found = dict(zip(fields.used, map(unpack, paths), strict=True))
         try:
             counts = _together(model, fields, found, rng)
+            counts = with_detected(model, counts.showing(detected=summed([found[i] for i in fields.used])), rng)
         except Refusal as error:  # no second run would mend it, so the pieces may go
             refusal = error
         else:
@@ -110,6 +112,7 @@ def _pooled(model: Model, fields: Sequence[Arrays]) -> Observed:
 def _row(observed: Observed, draws: np.ndarray) -> dict[str, Any]:
     draws = draws / observed.pixel_ratio
     row = {name: observed.meta[name] for name in ("area_deg2", "frequency_hz", "noise_ujy")}
+    row |= observed.diagnostics.get("detected", {})
     return row | {"n": np.median(draws, axis=0), "n_std": draws.std(axis=0), "own_clean": observed.own_clean}
 
 
@@ -131,7 +134,11 @@ def count_field(model: Model, observed: Observed, rng: np.random.Generator) -> d
 
 def count_union(model: Model, fields: Sequence[Arrays], rng: np.random.Generator) -> Counts:
     weights = [field["n_tiles"] for field in fields]
-    mean = {key: np.average([field[key] for field in fields], axis=0, weights=weights) for key in fields[0]}
+    mean = {
+        key: np.average([field[key] for field in fields], axis=0, weights=weights)
+        for key in fields[0]
+        if key not in ("numbers", "response")
+    }
     n_tiles, area_deg2 = (float(sum(field[key] for field in fields)) for key in ("n_tiles", "area_deg2"))
     own_clean, level = all(field["own_clean"] for field in fields), math.exp(mean["ln_level"])
     if isinstance(model.network, PooledNetwork):

@@ -99,7 +99,7 @@ class Fields:
         return {"fields": {"table": table}}
 
 
-def listed_jobs(maps: Maps, field_list: str | Path | None, options: MapOptions) -> list[Job]:
+def listed_jobs(maps: Maps, field_list: str | Path | Table | None, options: MapOptions) -> list[Job]:
     """Each map with its own options. A file option may be a list, in the maps' order; a list's row wins over it."""
     maps = [maps] if isinstance(maps, RadioMap | str | Path) else list(maps)
     columns: dict[str, list[Any]] = {}
@@ -142,8 +142,9 @@ def _one_each(given: Any, name: str, n_maps: int) -> list[Any]:
     return files
 
 
-def _read_field_list(path: str | Path) -> dict[str, list[Any]]:
+def _read_field_list(path: str | Path | Table) -> dict[str, list[Any]]:
     """Paths are relative to the list."""
+    folder = Path(path).parent if isinstance(path, str | Path) else Path()
     known = ("map", *PER_FIELD)
     table = read_columns(path, "list of fields", known, numeric=False)
     titles = {name: title for name in known if (title := table.find([name]))}
@@ -151,13 +152,13 @@ def _read_field_list(path: str | Path) -> dict[str, list[Any]]:
     for title, text in entries.items():
         # Other columns, such as a field's name or position, may stand beside the files.
         if title not in titles.values() and text.str.contains(r"\.(?:fits?|fts|gz|fz|reg|ds9|crtf)$", case=False).any():
-            raise Refusal(f"{path} has files in the unknown column {title}; name it one of {', '.join(known)}.")
+            raise Refusal(f"{table.name} has files in the unknown column {title}; name it one of {', '.join(known)}.")
     columns = {
-        name: [Path(path).parent / Path(entry).expanduser() if entry else None for entry in entries[title]]
+        name: [folder / Path(entry).expanduser() if entry else None for entry in entries[title]]
         for name, title in titles.items()
     }
     if not all(columns.get("map", [None])) or any("\0" in str(file) for files in columns.values() for file in files):
-        raise Refusal(f"{path} needs a column named map, with a file in every row.")
+        raise Refusal(f"{table.name} needs a column named map, with a file in every row.")
     return columns
 
 

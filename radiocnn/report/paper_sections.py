@@ -2,15 +2,17 @@
 
 import numpy as np
 
+from bayes.curve import SPECTRAL_INDEX
 from bayes.hdi import hdi
 from radiocnn.calibration.coverage import Coverage
 from radiocnn.calibration.paper_errors import Residuals
 from radiocnn.data.recipe import LabelledMap
 from radiocnn.data.tiles import TILE
 from radiocnn.model.model import Model
-from radiocnn.report.count_figures import EUCLIDEAN_LABEL, FLUX_LABEL
+from radiocnn.report.count_figures import FLUX_LABEL
 from radiocnn.report.page import COLOURS, Section, panels
-from radiocnn.sky.counttable import published_counts
+from radiocnn.sky.plotting import EUCLIDEAN_LABEL
+from radiocnn.sky.references import reference_counts
 
 
 def data_section(model: Model, example: LabelledMap, test_truth: np.ndarray) -> Section:
@@ -20,9 +22,9 @@ def data_section(model: Model, example: LabelledMap, test_truth: np.ndarray) -> 
         bins.centres_ujy, (model.prior_draws[:60] * bins.euclidean_factor).T, color=COLOURS[2], lw=0.5, alpha=0.5
     )
     skies.loglog(bins.centres_ujy, (test_truth[:20] * bins.euclidean_factor).T, color=COLOURS[1], lw=0.5)
-    flux, value, error = published_counts(model.survey.frequency_hz).T
-    shown = flux < 3 * bins.s_hi_ujy
-    skies.errorbar(flux[shown], value[shown], error[shown], fmt=".", color=COLOURS[5], lw=0.5)
+    published = reference_counts("de-zotti", model.survey.frequency_hz, SPECTRAL_INDEX)
+    shown = published[published.flux_ujy < 3 * bins.s_hi_ujy]
+    skies.errorbar(shown.flux_ujy, shown.s25_dnds, shown.errors, fmt=".", color=COLOURS[5], lw=0.5)
     skies.set(title="training (green) and test skies; published counts", xlabel=FLUX_LABEL, ylabel=EUCLIDEAN_LABEL)
     labels.loglog(bins.centres_ujy, example.labels[:400].T, color=COLOURS[2], lw=0.3, alpha=0.4)
     labels.loglog(bins.centres_ujy, example.labels.mean(axis=0), "k")

@@ -29,6 +29,7 @@ def forecast(
     *,
     out: str | Path | None = None,
     training_maps: int = _TRAINING_MAPS,
+    bin_edges: Amount | None = None,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,

@@ -18,6 +18,7 @@ from radiocnn.sky.beam import Beam
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.catalogue import Catalogue, read_catalogue
 from radiocnn.sky.counts import Counts
+from radiocnn.sky.counttable import TableLike
 from radiocnn.sky.mapfile import MapLike
 from radiocnn.sky.region import Outside, read_region
 from radiocnn.sky.units import Amount
@@ -30,7 +31,7 @@ def pofd(
     map: Maps = (),
     *,
     out: str | Path | None = None,
-    field_list: str | Path | None = None,
+    field_list: TableLike | None = None,
     psf: Maps | None = None,
     noise_map: Maps | None = None,
     residual: Maps | None = None,
@@ -43,7 +44,7 @@ def pofd(
     unit: str | None = None,
     beam: Beam | Amount | None = None,
     flux_range: tuple[Amount, Amount] | None = None,
-    prior_table: str | Path | None = None,
+    prior_table: TableLike | None = None,
     widen: float = FitSettings.widen,
     model: ModelName | CountModel = FitSettings.model,
     priors: Priors = FitSettings.priors,
@@ -52,6 +53,7 @@ def pofd(
     live_points: int | None = None,
     noise: Amount | None = None,
     nuisances: Nuisances | None = None,
+    bin_edges: Amount | None = None,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,
@@ -92,7 +94,7 @@ def stack(
     catalogue: Catalogue | Table | str | Path | None = None,
     *,
     out: str | Path | None = None,
-    field_list: str | Path | None = None,
+    field_list: TableLike | None = None,
     flux_range: tuple[Amount, Amount] | None = None,
     footprint: MapLike | None = None,
     where: str | None = None,
@@ -112,7 +114,7 @@ def stack(
     frequency: Amount | None = None,
     unit: str | None = None,
     beam: Beam | Amount | None = None,
-    prior_table: str | Path | None = None,
+    prior_table: TableLike | None = None,
     widen: float = FitSettings.widen,
     model: ModelName | CountModel = FitSettings.model,
     priors: Priors = FitSettings.priors,
@@ -121,6 +123,7 @@ def stack(
     live_points: int | None = None,
     noise: Amount | None = None,
     nuisances: Nuisances | None = None,
+    bin_edges: Amount | None = None,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,

@@ -7,6 +7,7 @@ from radiocnn.preparation.fields import Maps, open_fields
 from radiocnn.runtime.parallel import cluster
 from radiocnn.sky.beam import Beam
 from radiocnn.sky.counts import Counts
+from radiocnn.sky.counttable import TableLike
 from radiocnn.sky.units import Amount
 from radiocnn.workflows.delivery import Delivery, survey_job
 from radiocnn.workflows.keeping import load_model
@@ -22,7 +23,7 @@ def infer(
     model: "Model | str | Path" = "",
     *,
     out: str | Path | None = None,
-    field_list: str | Path | None = None,
+    field_list: TableLike | None = None,
     residual: Maps | None = None,
     rms_map: Maps | None = None,
     weight_map: Maps | None = None,
@@ -32,6 +33,7 @@ def infer(
     frequency: Amount | None = None,
     unit: str | None = None,
     beam: Beam | Amount | None = None,
+    bin_edges: Amount | None = None,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,

@@ -26,7 +26,7 @@ from radiocnn.simulation.simulator import Simulator
 from radiocnn.sky.beam import Beam
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
-from radiocnn.sky.counttable import read_count_table
+from radiocnn.sky.counttable import TableLike, read_count_table
 from radiocnn.sky.units import Amount
 from radiocnn.workflows.delivery import Delivery, survey_job
 from radiocnn.workflows.keeping import load_model, register, require_names
@@ -50,7 +50,7 @@ def measure(
     map: Maps = (),
     *,
     out: str | Path | None = None,
-    field_list: str | Path | None = None,
+    field_list: TableLike | None = None,
     psf: Maps | None = None,
     noise_map: Maps | None = None,
     residual: Maps | None = None,
@@ -68,8 +68,9 @@ def measure(
     quick: bool = False,
     training_maps: int | None = None,
     flux_range: tuple[Amount, Amount] | None = None,
-    prior_table: str | Path | None = None,
+    prior_table: TableLike | None = None,
     widen: float = FitSettings.widen,
+    bin_edges: Amount | None = None,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,
@@ -101,7 +102,7 @@ def measure(
     jobs, delivery = survey_job(locals())
     bins = FluxBins.parse(flux_range) if flux_range is not None else None
     fields = open_fields(jobs, field_list is not None)
-    name = name or name_from(str(field_list or fields.first.name), "-model")
+    name = name or name_from(str(field_list if isinstance(field_list, str | Path) else fields.first.name), "-model")
     require_names(name, alias)
     recipe = matched_recipe(fields, bins, FitSettings(prior_table=prior_table, widen=widen), delivery.seed, quick)
     if training_maps or network == "paper":
