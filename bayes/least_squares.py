@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 Residuals = Callable[[np.ndarray], np.ndarray]
 """(n_points, n_parameters) to whitened residuals (n_points, n_data)."""
@@ -29,7 +29,7 @@ class BestFit:
 
     @property
     def p_value(self) -> float:
-        return float(stats.chi2.sf(self.misfit, self.n_data))
+        return float(special.chdtrc(self.n_data, self.misfit))
 
 
 def finite_differences(residuals: Residuals) -> Jacobian:

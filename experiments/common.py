@@ -68,6 +68,8 @@ def answer(count, *arguments, **options):
         "meta": counts.meta,
         "edges_ujy": counts.bins.edges_ujy,
         "mostly_prior": counts.table["mostly_prior"],
+        "bright": counts.bright
+        and {"edges_ujy": counts.bright.bins.edges_ujy, "draws": counts.bright.draws[:KEPT_DRAWS].round(3)},
         "seconds": time.process_time() - start,
     }
 

@@ -7,6 +7,7 @@
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from common import TEST_SEED, answer, arguments, cached, measured
@@ -15,21 +16,18 @@ from scipy import ndimage
 from scores import print_table
 
 import radiocnn
-from bayes.curve import CountCurve, ln_n_from_euclidean
 from bayes.hdi import hdi
 from radiocnn.preparation.overview import contact_sheet
+from radiocnn.sky.references import reference_counts
 from radiocnn.sky.region import read_region
 
 BEAMS = {"nvss": "45arcsec", "first": "5.4arcsec"}
 SDC1_RANGES = ("0.1uJy", "10uJy"), ("0.01uJy", "1uJy")
-_HOPKINS = (0.859, 0.508, 0.376, -0.049, -0.121, 0.057, -0.008)  # Hopkins et al. (2003), from 0.05 to 1000 mJy
 
 
 def deep_counts(edges_ujy):
     """Per deg2 in each bin, at 1.4 GHz."""
-    flux_ujy = np.geomspace(50, 1e5, 100)
-    euclidean = 10 ** np.polynomial.polynomial.polyval(np.log10(flux_ujy / 1e3), _HOPKINS)
-    return CountCurve(np.log(flux_ujy), ln_n_from_euclidean(flux_ujy, euclidean)).integrate(edges_ujy)
+    return reference_counts("hopkins", 1.4e9, 0.0).curve.integrate(edges_ujy)
 
 
 def survey(given, name):
@@ -101,6 +99,17 @@ def nvss(given):
     print_ratios(recovered)
 
 
+def bright(given):
+    """NVSS above the top bin."""
+    maps, options = survey(given, "nvss")
+    for method, count in counters(given, "nvss", maps, options).items():
+        found = cached(given.out / "nvss" / f"{method}-all.json", partial(count, maps))["bright"]
+        draws, edges = np.array(found["draws"]), np.array(found["edges_ujy"])
+        ratio = draws / deep_counts(edges)
+        cells = [f"{median:.2f} ± {sd:.2f}" for median, sd in zip(np.median(ratio, 0), ratio.std(0), strict=True)]
+        print_table(["mJy", *(f"{lo:.3g} to {hi:.3g}" for lo, hi in pairwise(edges / 1e3))], [[method, *cells]])
+
+
 def first(given):
     maps, options = survey(given, "first")
     found = counters(given, "first", maps, options).items()
@@ -141,4 +150,6 @@ def speed(given):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, {"nvss": nvss, "first": first, "sdc1": sdc1, "speed": speed}, ["pofd", "network"])
+    arguments(
+        __doc__, {"nvss": nvss, "bright": bright, "first": first, "sdc1": sdc1, "speed": speed}, ["pofd", "network"]
+    )

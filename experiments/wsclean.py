@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from common import RANGE, answer, arguments, cached, how_many, measured, trained
 from scores import COVERAGE_HEADER, ONE_A_TILE, coverage, coverage_row, median_seconds, print_bins, print_table
-from wsclean_fields import SETUPS, make_field
+from wsclean_fields import SETUPS, make_field, sky_simulator
 
 import radiocnn
 from radiocnn.calibration import discrepancy
@@ -22,9 +22,13 @@ AMPLITUDES = (0.0, 0.03, 0.06, 0.09)
 FOR_INFER = ("residual", "primary_beam")
 
 
+def seed_of(name, first_seed, k):
+    return first_seed + 100 * list(SETUPS).index(name) + k
+
+
 def field(given, name, first_seed, k):
     """The image, its companions and the true counts."""
-    seed = first_seed + 100 * list(SETUPS).index(name) + k
+    seed = seed_of(name, first_seed, k)
     folder = given.out / "wsclean" / f"{name}-{seed}"
     companions = make_field(folder, SETUPS[name], seed, 512 if given.small else 1280)
     return folder / "image.fits", companions, json.loads((folder / "truth.json").read_text())["expected"]
@@ -78,6 +82,26 @@ def fields(given):
             groups["pofd, forced, alone"] = answers(given, method, "forced", TEST_SEED, ks, "-alone", alone=True)
     found = print_groups(groups)
     print_bins({f"{name}: bias / sigma": one.pulls.mean(axis=0) for name, one in found.items() if "all" in name})
+
+
+def bright(given):
+    """The bins above the top one, pooled over those of the same fields."""
+    rows = []
+    for method in [method for method in given.methods if method in ("network", "pofd")]:
+        groups = {}
+        for name in setups(given):
+            draws, truths = groups[name] = [], []
+            for k, (found, _) in enumerate(answers(given, method, name, TEST_SEED, range(how_many(given, 10, 1)))):
+                if own := found.get("bright"):
+                    curve = sky_simulator(SETUPS[name]).sky.draw(np.random.default_rng(seed_of(name, TEST_SEED, k)))
+                    draws += list(np.transpose(own["draws"]))
+                    truths += list(curve.integrate(np.array(own["edges_ujy"])))
+        groups = {"all": [[one for group in groups.values() for one in group[i]] for i in (0, 1)], **groups}
+        for name, (draws, truths) in groups.items():
+            found = radiocnn.Coverage(np.array(draws)[..., None], np.array(truths)[:, None])
+            held = [f"{found.in_hdi(p).mean():.1%}" for p in (0.68, 0.95)]
+            rows.append([f"{method}, {name}", len(truths), *held, found.pulls.mean(), np.median(found.ln_sigma)])
+    print_table(["", "bins", "68%", "95%", "bias / sigma", "median sigma"], rows)
 
 
 def accuracy(given):
@@ -135,5 +159,5 @@ def faults(given):
 
 
 if __name__ == "__main__":
-    parts = {"fields": fields, "accuracy": accuracy, "faults": faults, "discrepancy": amplitudes}
+    parts = {"fields": fields, "bright": bright, "accuracy": accuracy, "faults": faults, "discrepancy": amplitudes}
     arguments(__doc__, parts, ["network", "quick", "paper", "pofd"])

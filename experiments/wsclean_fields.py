@@ -115,13 +115,15 @@ def write_primary_beam(path, setup, image_path, step=8):
     fits.writeto(path, primary_beam(setup, offsets)[None, None], header, overwrite=True)
 
 
+def sky_simulator(setup):
+    """Its sky's first draw from a field's seed is that field's count curve."""
+    survey = {"frequency_mhz": 940, "pixel_arcsec": 7, "beam_arcsec": 30, "noise_ujy": setup.noise_ujy}
+    return radiocnn.load_recipe({"survey": survey, "sky": {"bins_ujy": [1, 100]}}).simulator
+
+
 def draw_sky(setup, pixels, rng):
     """A model image in Jy, three times finer than the map, and the expected and realised counts per deg2."""
-    recipe = {
-        "survey": {"frequency_mhz": 940, "pixel_arcsec": 7, "beam_arcsec": 30, "noise_ujy": setup.noise_ujy},
-        "sky": {"bins_ujy": [1, 100]},
-    }
-    simulator = radiocnn.load_recipe(recipe).simulator
+    simulator = sky_simulator(setup)
     curve, area_deg2 = simulator.sky.draw(rng), (pixels * setup.pixel_arcsec / 3600) ** 2
     edges = np.geomspace(*SKY_LIMITS_UJY, 431)
     numbers = rng.poisson(curve.integrate(edges) * area_deg2)

@@ -13,7 +13,7 @@ from radiocnn.simulation.gridding import source_transform
 from radiocnn.simulation.imaging import Emission, imager
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.skies import Family, Sources, density_field, draw_fluxes, scatter
-from radiocnn.simulation.spectra import coarsen, stamp_transform, wave_vectors
+from radiocnn.simulation.spectra import coarsen, convolved, stamp_transform, tukey, wave_vectors
 from radiocnn.simulation.survey import Clean, Survey, split_psf
 from radiocnn.sky.beam import Beam
 
@@ -166,3 +166,12 @@ def test_clustered_sources_have_the_asked_correlation():
 def test_the_family_is_equation_3_1():
     sky = radiocnn.load_recipe(tiny(sky={"counts": "family", "alpha": [0.2, 0.2], "s0_ujy": [5]})).simulator.sky
     assert np.exp(sky.draw(np.random.default_rng(0)).ln_n[0] - sky.centre.ln_n[0]) == pytest.approx(6**0.2)
+
+
+@pytest.mark.parametrize("kernel_shape", [(5, 5), (4, 7), (39, 61)])
+def test_our_window_and_convolution_are_scipys(kernel_shape):
+    rng = np.random.default_rng(0)
+    image, kernel = rng.random((20, 31)), rng.random(kernel_shape)
+    np.testing.assert_allclose(convolved(image, kernel), signal.fftconvolve(image, kernel, "same"))
+    for tapered in (0.3, 1.0):
+        np.testing.assert_allclose(tukey(len(kernel), tapered), signal.windows.tukey(len(kernel), tapered), atol=1e-12)

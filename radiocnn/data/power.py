@@ -4,13 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import fft
-from scipy.signal.windows import hann
 
 from radiocnn.data.tiles import TILE
 from radiocnn.simulation.spectra import wave_vectors
 
 _GROUP = 4
-_TAPER = np.outer(*[hann(TILE, sym=False).astype(np.float32)] * 2)
+_TAPER = np.outer(*[np.hanning(TILE + 1)[:-1].astype(np.float32)] * 2)
 _RADIUS = np.hypot(*wave_vectors((TILE, TILE))) * TILE
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import fft, signal
+from scipy import fft
 
 from bayes.response import Kind, Response
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
@@ -13,7 +13,7 @@ from radiocnn.simulation.imaging import Imager
 from radiocnn.simulation.nuisances import KIND_NUISANCES, TABLE, Nuisances, Values
 from radiocnn.simulation.sizes import N_KINDS
 from radiocnn.simulation.skies import CLUSTERING_SLOPE
-from radiocnn.simulation.spectra import cut_stamp, wave_vectors
+from radiocnn.simulation.spectra import convolved, cut_stamp, wave_vectors
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.beam import FWHM_PER_SIGMA
 from radiocnn.sky.bins import FluxBins
@@ -103,7 +103,7 @@ class Beams:
         dirty = self._zoomed(self.dirty_transform(typical_values(self.nuisances)))
         offsets, cell_deg = np.arange(1 - len(dirty), len(dirty)), self.survey.pixel_arcsec / self._zoom / 3600
         w = (np.maximum(np.hypot(offsets[:, None], offsets), _NEAREST_CELLS) * cell_deg) ** -CLUSTERING_SLOPE
-        seen = signal.fftconvolve(dirty, w, "same") / clustering_in_beam(self.survey, 1)
+        seen = convolved(dirty, w) / clustering_in_beam(self.survey, 1)
         return seen / math.sqrt((seen * dirty).sum())
 
     def at(self, values: Values, x_px: np.ndarray, y_px: np.ndarray) -> np.ndarray:

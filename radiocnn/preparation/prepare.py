@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage
 
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import Levels
@@ -13,7 +13,7 @@ from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.runtime.progress import tracked
 from radiocnn.simulation.clean import clean, peel
 from radiocnn.simulation.imaging import Images
-from radiocnn.simulation.spectra import stamp_transform, wave_vectors
+from radiocnn.simulation.spectra import convolved, stamp_transform, wave_vectors
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.radiomap import Window, robust_rms
 
@@ -135,7 +135,7 @@ def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> Im
     if survey.psf.wings is not None:
         # A deeper CLEAN also took the far sidelobes of faint sources and noise peaks, and so some flux and noise.
         deeper = fft.irfft2((theirs_k - model_k * beam_k) * over_beam, shape)
-        dirty += signal.fftconvolve(deeper, survey.psf.wings.astype(np.float32), "same")
+        dirty += convolved(deeper, survey.psf.wings.astype(np.float32))
         model_k = clean(dirty, survey.psf.core, survey.clean)[0]
     restored = dirty - fft.irfft2(model_k * beam_k * excess_over_beam, shape)
     return Images(restored, restored - fft.irfft2(model_k * beam_k, shape), model_k)

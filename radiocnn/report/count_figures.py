@@ -15,7 +15,7 @@ from radiocnn.sky.plotting import plain, plot_counts, plot_points, plot_referenc
 FLUX_LABEL = "flux density (µJy)"
 COLUMN_INCHES = 3.32  # a column of MNRAS, and under those of A&A and ApJ
 COLUMN_DPI = 240  # for such a figure on a page
-_MOST_IN_CORNER = 8
+_MOST_IN_CORNER, _CORNER_CELLS = 8, 24
 
 
 def counts_figure(compared: Mapping[str, Counts | CountPoints], references: Sequence[str]) -> Figure:
@@ -41,7 +41,7 @@ def counts_figure(compared: Mapping[str, Counts | CountPoints], references: Sequ
         axis.label.set_fontsize(8)
         if np.ptp(np.log10(axis.get_view_interval())) > 1:
             axis.set_minor_formatter(NullFormatter())
-    axes.legend(loc="upper left", fontsize=6.5, frameon=False)
+    axes.legend(loc="best", fontsize=6.5, frameon=False)
     return figure
 
 
@@ -95,38 +95,36 @@ def corner_figure(counts: Counts) -> Figure:
         for name, v in counts.parameters.items()
         if not name.removeprefix("total_").startswith(("mode_", "cut", "empt"))
     }
-    shown = {name: values for name, values in shown.items() if np.ptp(values) > 0}
     if not any(name.startswith("slope") for name in shown):
         shown = {
             f"log10 n({counts.bins.centres_ujy[i]:.3g} µJy)": np.log10(counts.draws[:, i] + 1e-3)
             for i in range(len(counts.n))[::-3][2::-1]
         } | shown
+    shown = {name: values for name, values in shown.items() if np.ptp(values) > 0}
     names = list(shown)[:_MOST_IN_CORNER]
-    side = 1.15 * len(names) + 0.8
+    size, side = len(names), 1.15 * len(names) + 0.8
     figure = Figure((side, side))
-    grid = figure.add_gridspec(
-        len(names), len(names), left=0.9 / side, bottom=0.8 / side, right=0.99, top=0.99, wspace=0.08, hspace=0.08
-    )
-    for row, column in np.transpose(np.tril_indices(len(names))).tolist():
-        axes = figure.add_subplot(grid[row, column], xticks=[], yticks=[])
-        x, y = shown[names[column]], shown[names[row]]
+    # One picture on one axes, since each further axes takes 20 ms. Each panel is one unit wide.
+    axes = figure.add_axes((0.9 / side, 0.8 / side, 1 - 1 / side, 1 - 0.9 / side), frame_on=False)
+    pitch, cells = _CORNER_CELLS + 2, np.linspace(0, 1, _CORNER_CELLS + 1)
+    scaled = [(shown[name] - shown[name].min()) / np.ptp(shown[name]) for name in names]
+    picture = np.full((size * pitch, size * pitch), np.nan)
+    for row, column in np.transpose(np.tril_indices(size)).tolist():
+        x, y = column * pitch + 1, (size - 1 - row) * pitch + 1
         if row == column:
-            heights, edges = np.histogram(x, 24)
-            axes.stairs(heights, edges, color=COLOURS[0])
+            heights = np.histogram(scaled[row], cells)[0]
+            outline = y + heights / heights.max() * _CORNER_CELLS
+            axes.stairs(outline / pitch, (x + cells * _CORNER_CELLS) / pitch, baseline=y / pitch, color=COLOURS[0])
         else:
-            axes.imshow(
-                np.histogram2d(y, x, 24)[0],
-                extent=(x.min(), x.max(), y.min(), y.max()),
-                cmap="Blues",
-                origin="lower",
-                aspect="auto",
-            )
-        for axis, values, name, outer in (
-            (axes.xaxis, x, names[column], row == len(names) - 1),
-            (axes.yaxis, y, names[row], row > column == 0),
-        ):
-            if outer:
-                ticks = values.min() + np.ptp(values) * np.array([0.22, 0.78])
-                axis.set_ticks(ticks, [f"{tick:.3g}" for tick in ticks], fontsize=7)
-                axis.set_label_text(plain(name), fontsize=7)
+            density = np.histogram2d(scaled[row], scaled[column], cells)[0]
+            picture[y : y + _CORNER_CELLS, x : x + _CORNER_CELLS] = density / density.max()
+    axes.imshow(picture, extent=(0, size, 0, size), cmap="Blues", vmin=-0.05, origin="lower", interpolation="nearest")
+    along = np.array([0.22, 0.78])
+    for axis, places in ((axes.xaxis, np.arange(size)), (axes.yaxis, np.arange(size - 1)[::-1])):
+        own = names[size - len(places) :]
+        labels = [f"{value:.3g}" for name in own for value in shown[name].min() + np.ptp(shown[name]) * along]
+        axis.set_ticks((places[:, None] + (1 + along * _CORNER_CELLS) / pitch).ravel(), labels, fontsize=7)
+        for name, place in zip(own, places + 0.5, strict=True):
+            x, y = (place, -0.4) if axis is axes.xaxis else (-0.6, place)
+            axes.text(x, y, plain(name), fontsize=7, ha="center", va="center", rotation=90 * (axis is axes.yaxis))
     return figure

@@ -5,7 +5,6 @@ A coarse spectrum is (CELLS, CELLS) in FFT order, and its mean is the variance o
 
 import numpy as np
 from scipy import fft, ndimage
-from scipy.signal.windows import tukey
 
 CELLS = 96
 _MODES_PER_ESTIMATE = 400  # smoothing gathers at least this many Fourier modes, for 7% errors
@@ -23,6 +22,24 @@ def stamp_transform(stamp: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     offsets = np.arange(len(stamp)) - len(stamp) // 2
     np.add.at(canvas, np.ix_(offsets % shape[0], offsets % shape[1]), stamp)
     return fft.rfft2(canvas)
+
+
+def tukey(n: int, tapered: float) -> np.ndarray:
+    """A flat window whose ends, a fraction ``tapered`` of it in all, fall as cosines.
+
+    This and ``convolved`` stand in for those of ``scipy.signal``, whose import takes a third of a second.
+    """
+    inward = np.minimum(np.arange(n), np.arange(n)[::-1]) / max(n - 1, 1)
+    return np.sin(np.pi / 2 * np.minimum(2 * inward / tapered, 1)) ** 2 if n > 1 else np.ones(n)
+
+
+def convolved(image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """With a centred kernel, and zeros beyond the image's edges."""
+    shape = [fft.next_fast_len(n + m // 2, real=True) for n, m in zip(image.shape, kernel.shape, strict=True)]
+    shape = np.maximum(shape, kernel.shape).tolist()
+    top, left = ((m - 1) // 2 for m in kernel.shape)
+    whole = fft.irfft2(fft.rfft2(image, shape) * fft.rfft2(kernel, shape), shape)
+    return whole[top : top + image.shape[0], left : left + image.shape[1]]
 
 
 def stamp_power(stamp: np.ndarray) -> np.ndarray:

@@ -7,10 +7,9 @@ from typing import Literal
 
 import numpy as np
 from scipy import fft
-from scipy.signal.windows import tukey
 
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.simulation.spectra import CELLS, coarsen, gaussian_field, refine, stamp_power, wave_vectors
+from radiocnn.simulation.spectra import CELLS, coarsen, gaussian_field, refine, stamp_power, tukey, wave_vectors
 from radiocnn.sky.beam import PSF, Beam, gaussian_transform
 
 MIN_PIXELS_PER_BEAM, MAX_PIXELS_PER_BEAM = 2.2, 40
@@ -171,9 +170,11 @@ def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     taper = np.sin(np.pi / 2 * np.clip(2 * (1 - np.hypot(offsets[:, None], offsets) / half), 0, 1)) ** 2
     inner = image[y - half : y + half + 1, x - half : x + half + 1]
     core = inner * taper
-    whole = fft.fft2(image)
     inner -= core
-    core_k = whole - fft.fft2(image)
+    down, across = (
+        np.exp(-2j * np.pi * np.outer(fft.fftfreq(n), at + offsets)) for n, at in zip(image.shape, (y, x), strict=True)
+    )
+    core_k = down @ core @ across.T
     tapered = image * edges  # cut edges would ring at frequencies that no baseline measured
     far = fft.fft2(tapered) * math.sqrt((image**2).sum() / max((tapered**2).sum(), 1e-30))
     # The power that the core lacks. Near sidelobes interfere with the core, so it is not just their own.
