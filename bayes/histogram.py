@@ -50,6 +50,11 @@ class Histogram:
         matrix, roots, _ = self._whitening
         return _root_differences(probabilities, roots) @ matrix
 
+    def whitened(self, covariance: np.ndarray | None) -> np.ndarray:
+        """A covariance of the fractions, or none, as one of the residuals."""
+        slopes = self._whitening[0] / (2 * np.sqrt(np.maximum(self.fractions, 1 / self.total)))[:, None]
+        return np.zeros((slopes.shape[1],) * 2) if covariance is None else slopes.T @ covariance @ slopes
+
     def log_likelihood(self, probabilities: np.ndarray) -> np.ndarray:
         if self.covariance is None:
             return _poisson(probabilities, self.counts, self.total) + self._poisson_constant

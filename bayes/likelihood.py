@@ -35,16 +35,17 @@ class CurveLikelihood:
 
     @classmethod
     def linearised(
-        cls, under: UnderModel, prior: CountPrior, z: np.ndarray, noise_ujy: float, errors: np.ndarray | None = None
+        cls, under: UnderModel, prior: CountPrior, z: np.ndarray, noise_ujy: float, shared: np.ndarray | None = None
     ) -> "CurveLikelihood":
-        """About the best fit ``z``. ``errors`` (n_data, n) are systematic errors that the residuals allow for."""
+        """About the best fit ``z``. ``shared`` is the part of the residuals' unit covariance that is systematic."""
         n_counts = len(prior.names)
         best, nuisance_z = prior.curves(z[None, :n_counts])[0], z[n_counts:]
         about = CountCurve(best.ln_s, np.maximum(best.ln_n, prior.centre.ln_n + _LN_FLOOR))
         n_knots = len(about.ln_s)
         residuals, point = under(CountPrior(about, np.eye(n_knots))), np.r_[np.zeros(n_knots), nuisance_z][None]
         slopes, nuisances = np.split(finite_differences(residuals)(point)[0], [n_knots], axis=1)
-        systematics = nuisances if errors is None else np.hstack([nuisances, errors])
+        values, vectors = np.linalg.eigh(np.zeros((len(slopes),) * 2) if shared is None else shared)
+        systematics = np.hstack([nuisances, vectors * np.sqrt(values.clip(0))])
         found = cls(about, residuals(point)[0] - nuisances @ nuisance_z, slopes, systematics, noise_ujy)
         return found._with_more(nuisances).reduced()
 

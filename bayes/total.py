@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 
 import numba
 import numpy as np
+from scipy import linalg
 from scipy.special import ndtr, ndtri
 
 from bayes.curve import CountCurve
@@ -26,7 +27,7 @@ class Zone:
     """A histogram, the beam that made it, and normal priors on its ln(noise) and zero level.
 
     ``centre_ujy`` is about the map's rms: see ``Deflection``. ``correction`` is added to each bin's probability.
-    The rows of ``errors`` are the systematic errors of those that the histogram's covariance holds.
+    ``shared`` is the part of the histogram's covariance that does not shrink with area.
     """
 
     histogram: Histogram
@@ -37,7 +38,7 @@ class Zone:
     zero_sd_ujy: float
     centre_ujy: float
     correction: np.ndarray | float = 0.0
-    errors: np.ndarray | float = 0.0
+    shared: np.ndarray | None = None
 
     @property
     def lowest_noise_ujy(self) -> float:
@@ -160,6 +161,12 @@ class PofD:
         probabilities, residuals = self._predict(z)
         first, *others = (zone.histogram.log_likelihood(p) for zone, p in zip(self.zones, probabilities, strict=True))
         return sum(others, first if residuals is None else first - 0.5 * np.vecdot(residuals, residuals))
+
+    @property
+    def shared(self) -> np.ndarray:
+        """The part of the residuals' covariance that does not shrink with area."""
+        parts = [zone.histogram.whitened(zone.shared) for zone in self.zones]
+        return linalg.block_diag(*parts, *[0.0] * (self.clustered_power is not None))
 
     def residuals(self, z: np.ndarray) -> np.ndarray:
         probabilities, residuals = self._predict(z)

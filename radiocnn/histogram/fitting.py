@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import linalg
 
 from bayes.least_squares import BestFit, best_fit, finite_differences
 from bayes.likelihood import CurveFit, CurveLikelihood
@@ -111,12 +110,7 @@ def _curve_likelihood(problem: Problem, best: BestFit) -> CurveLikelihood | None
     """A stack has none, since its histogram is far from linear in counts that are known only to factors of ten."""
     if not (isinstance(problem, PofD) and isinstance(problem.model, CountPrior)):
         return None
-    errors = [
-        (zone.histogram.residuals(p + zone.errors) - zone.histogram.residuals(p)).T
-        for zone, p in zip(problem.zones, problem.probabilities(best.z[None]), strict=True)
-    ]
-    padded = linalg.block_diag(*errors, np.zeros((int(problem.clustered_power is not None), 0)))
     noise_ujy = float(np.median([zone.noise_ujy for zone in problem.zones]))
     return CurveLikelihood.linearised(
-        lambda other: with_model(problem, other).residuals, problem.model, best.z, noise_ujy, padded
+        lambda other: with_model(problem, other).residuals, problem.model, best.z, noise_ujy, problem.shared
     )

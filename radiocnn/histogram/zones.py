@@ -72,13 +72,13 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     twin = Twin(replace(survey, noise_ujy=noise_ujy), curve, nuisances, setup.bins, level)
     median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
     covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.typical.restored)
-    covariance *= 1 + counts.sum() / survey.beam_px * len(first.zones) / REAL_MAPS.beams
+    shared = covariance * counts.sum() / survey.beam_px * len(first.zones) / REAL_MAPS.beams
     errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
-    covariance += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
+    shared += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
     correction = _uneven(first, z, i, spread / level, 0.0)
     correction += _uneven(first, z, i, 0.0, nuisances.noise_variation / math.sqrt(3))
-    histogram = replace(zone.histogram, covariance=covariance)
-    return replace(zone, histogram=histogram, correction=correction, errors=errors), twin
+    histogram = replace(zone.histogram, covariance=covariance + shared)
+    return replace(zone, histogram=histogram, correction=correction, shared=shared), twin
 
 
 def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level: float) -> np.ndarray:

@@ -131,11 +131,8 @@ def _with_curves(counts: Counts, model: Model, estimate: Estimate, pixel_ratio: 
         return counts
     noise_ujy = counts.meta.get("noise_ujy", model.survey.noise_ujy)
     likelihood = CurveLikelihood.linearised(
-        lambda other: fit.likelihood.under(other).residuals, model.prior, fit.best_z, noise_ujy
+        lambda other: fit.likelihood.under(other).residuals, model.prior, fit.best_z, noise_ujy, fit.likelihood.shared
     )
-    if model.discrepancy is not None:  # the residuals allow for it already, but it would not average away
-        missed = likelihood.slopes @ model.discrepancy.changes(model.survey.noise_ujy, likelihood.about.ln_s)
-        likelihood = replace(likelihood, systematics=np.hstack([likelihood.systematics, missed]))
     likelihood = replace(likelihood, about=likelihood.about.times(1 / pixel_ratio))
     prior = draw_curves(model.prior, N_DRAWS, np.random.default_rng(0))
     return counts.with_curves(fit.curves.times(1 / pixel_ratio), prior, likelihood)

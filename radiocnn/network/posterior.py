@@ -208,6 +208,7 @@ class FeatureLikelihood:
         """Take the covariance at ``z``, and reduce each zone's features to the few that any sky can move."""
         emulator = self._emulator
         self._reduced, self._unexplained, self._covariances = [], 0.0, []
+        self.shared = np.empty((0, 0))  # the part of the residuals' covariance that does not shrink with area
         missed = np.zeros((len(self.zones), len(self._loose_gains), 0))
         if (changes := self._allowance.changes) is not None:
             missed = slopes_to_changes(lambda model: self.under(model)._offsets, self.prior, z, changes)
@@ -223,6 +224,9 @@ class FeatureLikelihood:
             span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
             data = linalg.solve_triangular(factor, observed, lower=True)
             self._reduced.append((emulator.amplitudes @ triangle.T, data @ span))
+            chance = emulator.covariance(inputs[0], zone.n_tiles) - emulator.covariance(inputs[0], np.inf)
+            onto = linalg.solve_triangular(factor, span, lower=True, trans="T")
+            self.shared = linalg.block_diag(self.shared, onto.T @ (self._covariances[-1] - chance) @ onto)
             self._unexplained += float(data @ data - (data @ span) @ (data @ span))
 
     def residuals(self, z: np.ndarray) -> np.ndarray:
