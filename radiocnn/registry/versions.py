@@ -1,12 +1,14 @@
 """Registered models: versions and aliases. A model is a plain folder among its run's artifacts."""
 
 import re
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from radiocnn.registry import flavour
 from radiocnn.registry.connection import connected, experiment_id, may_hold_models
 from radiocnn.registry.runs import Run
 from radiocnn.runtime.refusal import Refusal
@@ -43,7 +45,10 @@ def register(run: Run, folder: Path, name: str, tags: Mapping[str, str], provisi
 
     A name's first version becomes the champion. If that one is ``provisional``, the first that is not takes over.
     """
-    run.log_folder(folder, _FOLDER)
+    run.log_folder(folder, f"{_FOLDER}/{flavour.DATA}")
+    with tempfile.TemporaryDirectory() as scratch:
+        flavour.write_description(Path(scratch))
+        run.log_folder(Path(scratch), _FOLDER)
     with connected() as client:
         from mlflow.exceptions import MlflowException
 
@@ -134,7 +139,8 @@ def download(version: Version, folder: Path) -> Path:
 
         # The client's own method remembers where a run's files were, even after the store has moved.
         source = f"{client.get_run(version.run_id).info.artifact_uri}/{_FOLDER}"
-        return Path(download_artifacts(source, dst_path=str(folder), tracking_uri=client.tracking_uri))
+        found = Path(download_artifacts(source, dst_path=str(folder), tracking_uri=client.tracking_uri))
+    return found / flavour.DATA if (found / flavour.DATA).is_dir() else found  # 0.1.0 stored the bare folder
 
 
 def promote(reference: str, alias: str) -> Version:
