@@ -42,6 +42,7 @@ def run(out, home, monkeypatch, capsys):
         ("histogram_coverage.py", "stack, half uncatalogued"),
         ("mosaics.py --methods pofd", "pofd, alone"),
         ("stacking_paper.py", "H, our default"),
+        ("combining.py --methods network", "network, combined"),
         ("benchmark.py one-map likelihood commands", "inspect"),
     ],
 )
@@ -55,17 +56,34 @@ def test_sources_injected_into_a_real_map_are_recovered(run, samples):
 
 
 def test_the_real_surveys_are_counted(run, samples):
-    rows = run("real_surveys.py nvss speed --methods pofd")
+    rows = run("real_surveys.py nvss bright speed --methods pofd")
     assert 0.5 < float(rows["pofd, all"][-1].split()[0]) < 2 and float(rows["seconds"][-1]) > 0
 
 
 @pytest.mark.skipif(not shutil.which("wsclean"), reason="WSClean is not installed")
 def test_both_methods_hold_the_truth_of_a_field_that_wsclean_imaged(run, out):
     pytest.importorskip("casacore")
-    run("wsclean.py fields faults --methods network,pofd")
+    run("wsclean.py fields bright faults --methods network,pofd")
     folder = out / "small" / "wsclean" / "tapered-7000"
     truth = np.array([json.loads((folder / "truth.json").read_text())["expected"]])
     for method in ("network", "pofd"):
         draws = np.array([json.loads((folder / f"{method}.json").read_text())["draws"]])
         assert Coverage(draws, truth).in_hdi(0.95).sum() >= 8 and Coverage(draws, truth).ln_sigma[0, -1] < 0.25
         assert not Coverage(draws, 2 * truth).in_hdi(0.95)[0, -1]
+
+
+def test_the_results_page_gets_an_experiments_table_from_its_finished_cases(run, out, tmp_path):
+    draws = np.random.default_rng(0).lognormal(0, 0.1, (200, 10))
+    case = {name: {"draws": (draws**power).tolist()} for name, power in (("one fit", 1), ("combined", 1.5))}
+    case |= {"one field": case["combined"], "--independent": case["combined"], "truth": [1.0] * 10}
+    (out / "small" / "combining").mkdir(parents=True, exist_ok=True)
+    (out / "small" / "combining" / "pofd-0.json").write_text(json.dumps(case))
+    page, block = tmp_path / "results.md", "<!-- run: combining.py --methods pofd | rows: combined|fit -->"
+    page.write_text(f"Before.\n\n{block}\nstale\n<!-- end -->\n\nAfter.\n")
+    run(f"write_results.py --page {page}")
+    before, marker, header, _, fit, combined, end, after = filter(None, page.read_text().splitlines())
+    assert (before, marker, end, after) == ("Before.", block, "<!-- end -->", "After.")
+    assert "68%" in header and fit.endswith("| 1 |") and combined.endswith("| 1.5 |")
+    page.write_text(block)
+    with pytest.raises(SystemExit, match="lacks its"):
+        run(f"write_results.py --page {page}")
