@@ -186,16 +186,18 @@ class Counts:
         curves, prior = self._curves_over(*bins.range_ujy)
         response = np.interp(np.log(bins.edges_ujy[1:]), np.log(self.bins.edges_ujy[1:]), self.response)
         response[bins.centres_ujy > self.bins.s_hi_ujy] = np.nan
-        meta = {name: value for name, value in self.meta.items() if name not in _PER_BIN}
-        draws, prior_draws = curves.integrate(bins.edges_ujy), prior.integrate(bins.edges_ujy)
-        counts = Counts.from_draws(draws, prior_draws, bins, meta, self.parameters, response)
+        prior_ln_n = _ln(prior.integrate(bins.edges_ujy))
         above = [edge for edge in getattr(self.bright_bins, "edges_ujy", ()) if edge > bins.s_hi_ujy * (1 - 1e-6)]
         return replace(
-            counts,
-            diagnostics=self.diagnostics,
+            self,
+            bins=bins,
+            draws=curves.integrate(bins.edges_ujy),
+            prior_ln_mean=prior_ln_n.mean(axis=0),
+            prior_ln_variance=prior_ln_n.var(axis=0),
+            meta={name: value for name, value in self.meta.items() if name not in _PER_BIN},
+            response=response,
             curves=curves,
             prior_curves=prior,
-            likelihood=self.likelihood,
             bright_bins=EdgeBins.of(above) if len(above) > 1 else None,
         )
 
