@@ -85,7 +85,10 @@ def _evidence_rows(results: Mapping[str, Counts]) -> list[tuple[str, ...]]:
         }
         return [
             identities,
-            *(meta.get(name) for name in ("method", "likelihood", "misfit_bins", "area_deg2", "n_positions")),
+            *(
+                meta.get(name)
+                for name in ("method", "likelihood", "misfit_bins", "area_deg2", "n_positions", "combined_maps")
+            ),
         ]
 
     rows: list[tuple[str, ...]] = []
