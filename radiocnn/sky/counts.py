@@ -185,7 +185,8 @@ class Counts:
         bins = edges if isinstance(edges, FluxBins) else EdgeBins.parse(edges)
         curves, prior = self._curves_over(*bins.range_ujy)
         response = np.interp(np.log(bins.edges_ujy[1:]), np.log(self.bins.edges_ujy[1:]), self.response)
-        response[bins.centres_ujy > self.bins.s_hi_ujy] = np.nan
+        if self.bright_bins:  # the top bin's response says nothing of those
+            response[bins.centres_ujy > self.bins.s_hi_ujy] = np.nan
         prior_ln_n = _ln(prior.integrate(bins.edges_ujy))
         above = [edge for edge in getattr(self.bright_bins, "edges_ujy", ()) if edge > bins.s_hi_ujy * (1 - 1e-6)]
         return replace(
