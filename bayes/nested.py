@@ -64,7 +64,7 @@ def _normal(unit: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")  # the prior's far corners may overflow, and are then never taken
-def _log_likelihood(problem: Problem, z: np.ndarray) -> np.ndarray:
+def safe_log_likelihood(problem: Problem, z: np.ndarray) -> np.ndarray:
     return np.fmax(problem.log_likelihood(z), -1e100)
 
 
@@ -94,7 +94,7 @@ def _dynesty(
         def prepare_sampler(
             self, loglstar: float, points: Sequence[np.ndarray], nested_sampler: Any, **_: Any
         ) -> list[Any]:
-            z, ln_l, self.scale = _walk(
+            z, ln_l, self.scale = walk(
                 problem, _normal(np.array(points)), nested_sampler.live_v, loglstar, self.scale, n_steps, rng
             )
             return [
@@ -108,7 +108,7 @@ def _dynesty(
 
     start = rng.standard_normal((n_live, n_parameters))
     run = dynesty.NestedSampler(
-        lambda z: float(_log_likelihood(problem, z[None])[0]),
+        lambda z: float(safe_log_likelihood(problem, z[None])[0]),
         _normal,
         n_parameters,
         nlive=n_live,
@@ -117,7 +117,7 @@ def _dynesty(
         pool=_InProcess(),
         queue_size=n_live // 3,
         rstate=rng,
-        live_points=[ndtr(start), start, _log_likelihood(problem, start)],
+        live_points=[ndtr(start), start, safe_log_likelihood(problem, start)],
         first_update={"min_ncall": 0, "min_eff": 101},
     )
     with warnings.catch_warnings():
@@ -131,7 +131,7 @@ def _dynesty(
     return result.samples, result.logl, result.logwt, result.logz[-1], result.logzerr[-1], run.ncall
 
 
-def _walk(
+def walk(
     problem: Problem,
     z: np.ndarray,
     live: np.ndarray,
@@ -139,8 +139,9 @@ def _walk(
     scale: float,
     n_steps: int,
     rng: np.random.Generator,
+    power: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Metropolis steps under the prior, above a likelihood ``floor``.
+    """Metropolis steps under the prior times the likelihood to a ``power``, above a likelihood ``floor``.
 
     Each proposal moves toward a fresh draw from the live points' Gaussian (a preconditioned Crank-Nicolson step), so
     directions that the data do not constrain cost nothing.
@@ -148,7 +149,7 @@ def _walk(
     mean = live.mean(axis=0)
     factor = np.linalg.cholesky(np.atleast_2d(np.cov(live, rowvar=False)) + 1e-14 * np.eye(z.shape[1]))
     white = np.linalg.solve(factor, (z - mean).T).T
-    ln_l = _log_likelihood(problem, z)
+    ln_l = safe_log_likelihood(problem, z)
     ln_ratio = 0.5 * ((white**2).sum(axis=1) - (z**2).sum(axis=1))  # prior over proposal
     kicks, thresholds = rng.standard_normal((n_steps, *z.shape)), np.log(rng.random((n_steps, len(z))))
     sizes = np.minimum(scale * np.exp(0.7 * rng.standard_normal((n_steps, len(z), 1))), 1)
@@ -157,11 +158,13 @@ def _walk(
         new_white = np.sqrt(1 - size**2) * white + size * kick
         new_z = mean + new_white @ factor.T
         new_ratio = 0.5 * ((new_white**2).sum(axis=1) - (new_z**2).sum(axis=1))
-        tried = np.flatnonzero(threshold < new_ratio - ln_ratio)
+        margin = new_ratio - ln_ratio - threshold
+        tried = np.flatnonzero((margin > 0) | (power > 0))
         if len(tried):
-            new_ln_l = _log_likelihood(problem, new_z[tried])
-            moved = tried[new_ln_l > floor]
-            ln_l[moved] = new_ln_l[new_ln_l > floor]
+            new_ln_l = safe_log_likelihood(problem, new_z[tried])
+            accepted = (new_ln_l > floor) & (margin[tried] + power * (new_ln_l - ln_l[tried]) > 0)
+            moved = tried[accepted]
+            ln_l[moved] = new_ln_l[accepted]
             z[moved], white[moved], ln_ratio[moved] = new_z[moved], new_white[moved], new_ratio[moved]
             n_accepted += len(moved)
     return z, ln_l, min(scale * np.exp(2 * (n_accepted / thresholds.size - 0.3)), 2.0)
@@ -193,7 +196,7 @@ def _multinest(problem: Problem, rng: np.random.Generator, n_live: int) -> tuple
             if not raised:
                 z = np.ctypeslib.as_array(point, (n_parameters,))
                 z[:] = _normal(z)
-                return max(float(_log_likelihood(problem, z[None])[0]), -1e80)
+                return max(float(safe_log_likelihood(problem, z[None])[0]), -1e80)
         except BaseException as error:
             raised.append(error)
         return 1e30
