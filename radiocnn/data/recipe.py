@@ -15,6 +15,7 @@ from radiocnn.data.schema import RecipeFile
 from radiocnn.data.tiles import TILE, cut, label
 from radiocnn.runtime.limits import require_memory
 from radiocnn.runtime.refusal import Refusal, reading
+from radiocnn.simulation.galaxies import Galaxies
 from radiocnn.simulation.simulator import SPLITS, Simulator, Truth
 from radiocnn.sky.counttable import PRESETS
 
@@ -52,6 +53,7 @@ class Recipe:
     text: str = ""
     population: float | None = None
     test_pixels: int | None = None
+    galaxies: Galaxies | None = None
 
     def __post_init__(self) -> None:
         require_memory(self.bytes_per_map, f"One map of {self.name}", "lower maps.pixels or raise sky.bins_ujy")
@@ -119,7 +121,9 @@ def load_recipe(source: RecipeLike) -> Recipe:
     parsed = validate(RecipeFile, _merged(source, Path(), ()), name)
     n_maps = tuple(getattr(parsed.maps, split) for split in SPLITS)
     simulator = build_simulator(parsed, name)
-    return Recipe(name, simulator, n_maps, parsed.model_dump_json(), parsed.sky.population, parsed.maps.test_pixels)
+    galaxies = Galaxies(**parsed.sky.galaxies.model_dump()) if parsed.sky.galaxies else None
+    text = parsed.model_dump_json()
+    return Recipe(name, simulator, n_maps, text, parsed.sky.population, parsed.maps.test_pixels, galaxies)
 
 
 def read_toml(path: str | Path, kind: str) -> dict[str, Any]:

@@ -4,11 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from radiocnn.simulation.galaxies import Galaxies
 from radiocnn.simulation.nuisances import TABLE
 from radiocnn.simulation.survey import NoiseColour
 
 Positive = Annotated[float, Field(ge=1e-6, le=1e9)]
 NonNegative = Annotated[float, Field(ge=0, le=1e9)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Range = tuple[Positive, Positive]
 Count = Annotated[int, Field(ge=0, le=1_000_000)]
 
@@ -57,6 +59,15 @@ class SurveySection(Section):
     clean: CleanSection | None = None
 
 
+class GalaxiesSection(Section):
+    per_deg2: Annotated[float, Field(ge=1, le=1e6)] = Galaxies.per_deg2
+    grouped: Share = Galaxies.grouped
+    group_arcsec: Annotated[float, Field(gt=0, le=600)] = Galaxies.group_arcsec
+    scatter_dex: Share = Galaxies.scatter_dex
+    quiescent: Share = Galaxies.quiescent
+    agn: Share = Galaxies.agn
+
+
 class SkySection(Section):
     counts: Literal["default", "free", "family", "fixed"] = "default"
     bins_ujy: Range | None = None
@@ -67,6 +78,7 @@ class SkySection(Section):
     alpha: tuple[Annotated[float, Field(ge=-3, le=1)], Annotated[float, Field(ge=-3, le=1)]] = (-0.6, 0.3)
     s0_ujy: Annotated[tuple[NonNegative, ...], Field(min_length=1)] = (5.0, 50.0)
     population: Annotated[float, Field(gt=0, le=1)] | None = None
+    galaxies: GalaxiesSection | None = None
 
 
 _KEYS: dict[str, Any] = {"preset": (Literal["none", "real"], "real")}

@@ -1,7 +1,7 @@
 """Map number k of a recipe, as a pure function."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -79,11 +79,12 @@ class Simulator:
         self,
         split: str,
         k: int,
-        population: CountCurve | None = None,
+        population: CountCurve | Callable[[np.ndarray, np.random.Generator], Sources] | None = None,
         fixed: Mapping[str, np.ndarray | float] | None = None,
     ) -> SimulatedMap:
         """Map ``k`` of a split. A ``population`` is drawn on top of the sky and returned apart, down to any flux.
 
+        It is their counts, or a function that places them given the density.
         Nuisances in ``fixed`` take those values instead of drawn ones.
         """
         keep_freed_memory()
@@ -100,7 +101,10 @@ class Simulator:
         members = None
         if population is not None:
             own = rng.spawn(2)[1]  # so that the rest of the map stays as it is without them
-            members = scatter(draw_fluxes(population, 1e-9, self.area_deg2, own), density, own)
+            if isinstance(population, CountCurve):
+                members = scatter(draw_fluxes(population, 1e-9, self.area_deg2, own), density, own)
+            else:
+                members = population(density, own)
             sources = sources + members
         level: np.ndarray | float = truth.level
         if self.noise_contrast > 1:

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from astropy.table import Table
@@ -12,13 +13,13 @@ from bayes.curve import CountCurve
 from radiocnn.data.recipe import Recipe, RecipeLike, load_recipe
 from radiocnn.data.recipe_files import files_of
 from radiocnn.data.store import DataSet, require_room, write_data_set
-from radiocnn.runtime.limits import require_disk
+from radiocnn.runtime.limits import require_disk, require_memory
 from radiocnn.runtime.output import require_free, whole
 from radiocnn.runtime.parallel import cluster, parallel_map
 from radiocnn.runtime.progress import tracked
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.simulator import SPLITS
-from radiocnn.simulation.skies import Sources, draw_fluxes, scatter
+from radiocnn.simulation.skies import SourceList
 from radiocnn.simulation.survey import whole_psf
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.catalogue import Catalogue
@@ -26,6 +27,8 @@ from radiocnn.sky.mapfile import write_map
 from radiocnn.sky.radiomap import RadioMap
 from radiocnn.workflows.delivery import require_seed
 from radiocnn.workflows.options import documented
+
+_BYTES_PER_GALAXY = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +71,8 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
     split : str
         train, validation, calibration or test.
     population : CountCurve
-        Sources to add to the sky and list in the catalogue. Without it, the catalogue lists the recipe's fraction of
-        the sky's own sources.
+        Sources to add to the sky and list in the catalogue. Without it, the catalogue lists the recipe's galaxies,
+        which are added too, or else its fraction of the sky's own sources.
 
     Returns
     -------
@@ -82,7 +85,20 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
     """
     recipe = load_recipe(recipe)
     simulator = recipe.simulator_of(split)
-    survey, made = simulator.survey, simulator.simulate(split, k, population)
+    survey, rng, galaxies = simulator.survey, simulator.generator(split, k).spawn(3)[2], None
+    added: Any = population
+    if population is None and recipe.galaxies:
+        n_bytes = _BYTES_PER_GALAXY * recipe.galaxies.per_deg2 * simulator.area_deg2
+        require_memory(n_bytes, f"The galaxies of {recipe.name}", "lower sky.galaxies.per_deg2 or maps.pixels")
+        galaxies = recipe.galaxies.draw(survey, simulator.area_deg2, rng)
+        added = galaxies.place
+    share = recipe.population if added is None else None
+    if share and not isinstance(simulator.sky, SourceList):
+        # The simulator takes the faintest sources as noise. Those that the catalogue lists must lie where it says.
+        curve = simulator.sky.draw(simulator.generator(split, k))
+        if simulator.faintest_ujy * 0.999 > np.exp(curve.ln_s[0]):
+            added = curve.between(0, simulator.faintest_ujy).times(share)
+    made = simulator.simulate(split, k, added)
 
     def as_map(pixels: np.ndarray, name: str) -> RadioMap:
         image = RadioMap.from_array(pixels, survey.pixel_arcsec, survey.beam, survey.frequency_hz, f"{name}.fits")
@@ -91,9 +107,15 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
 
     restored = as_map(made.images.restored, "restored")
     members = made.population
-    if members is None and recipe.population:
-        members = _some_of(made.sources, made.truth.curve, recipe, split, k)
+    if share:
+        listed = rng.random(len(made.sources.x)) < share
+        listed[len(listed) - (len(members.x) if members else 0) :] = True
+        members = made.sources[listed]
     edges = simulator.bins.edges_ujy
+    catalogue = Catalogue.from_pixels(members.x, members.y, restored.wcs, "catalogue.fits") if members else None
+    if catalogue and galaxies:
+        columns = {"z": galaxies.redshift, "log_mass": galaxies.log_mass, "flux": galaxies.flux_ujy}
+        catalogue = replace(catalogue, columns=columns)
     return MockField(
         restored,
         as_map(made.images.residual, "residual"),
@@ -103,7 +125,7 @@ def mock_field(recipe: RecipeLike, k: int = 0, split: str = "test", population: 
         simulator.bins,
         made.truth.curve.integrate(edges),
         np.histogram(made.sources.flux_ujy, edges)[0] / simulator.area_deg2,
-        Catalogue.from_pixels(members.x, members.y, restored.wcs, "catalogue.fits") if members else None,
+        catalogue,
         members.flux_ujy if members else None,
     )
 
@@ -113,17 +135,6 @@ def _field_centre(k: int, side_deg: float) -> tuple[float, float]:
     spacing_deg = min(1.6 * side_deg, 100)
     row, column = divmod(k, int(200 / spacing_deg))  # a parallel at Dec -55 is 206 degrees long
     return (315 + column * spacing_deg * 360 / 200) % 360, -55 + row * spacing_deg % 110
-
-
-def _some_of(sources: Sources, curve: CountCurve, recipe: Recipe, split: str, k: int) -> Sources:
-    """A random fraction of the sky. The faintest sources were imaged as noise, and get positions now."""
-    simulator, fraction = recipe.simulator_of(split), recipe.population or 0.0
-    rng = simulator.generator(split, k).spawn(3)[2]
-    chosen = sources[rng.random(len(sources.x)) < fraction]
-    if not sources.flux_ujy.min(initial=np.inf) >= simulator.faintest_ujy * 0.999 > np.exp(curve.ln_s[0]):
-        return chosen
-    faint = draw_fluxes(curve.between(0, simulator.faintest_ujy).times(fraction), 1e-9, simulator.area_deg2, rng)
-    return chosen + scatter(faint, np.ones((simulator.pixels // 2,) * 2, np.float32), rng)
 
 
 @documented
