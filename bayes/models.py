@@ -112,37 +112,3 @@ def polynomial(centre: CountCurve, degree: int = 3, sd: float = 1.5) -> CountPri
     """ln n as a polynomial in log flux, with normal Legendre coefficients about those that fit ``centre``."""
     basis = np.polynomial.legendre.legvander(np.interp(centre.ln_s, centre.ln_s[[0, -1]], [-1, 1]), degree)
     return CountPrior(CountCurve(centre.ln_s, basis @ np.linalg.lstsq(basis, centre.ln_n)[0]), sd * basis)
-
-
-@dataclass(frozen=True, eq=False)
-class Population:
-    """The counts of a catalogue of known density: a free-form shape, plus a fraction that emits nothing measurable.
-
-    The dark fraction is a narrow box of sources below the shape's faintest knot. Its prior is a U-shaped logit-normal.
-    """
-
-    shape: CountPrior
-    density_per_deg2: float
-    density_sd: float
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return ("density_per_deg2", "dark_fraction", *self.shape.names)
-
-    @property
-    def flux_limits_ujy(self) -> Range:
-        return self.shape.flux_limits_ujy[0] / 100, self.shape.flux_limits_ujy[1]
-
-    def parameters(self, z: np.ndarray) -> np.ndarray:
-        dark = 1 / (1 + np.exp(-np.clip(4 * z[:, 1], -30, 30)))
-        return np.column_stack([self.density_per_deg2 * np.exp(self.density_sd * z[:, 0]), dark, z[:, 2:]])
-
-    def curves(self, z: np.ndarray) -> CountCurve:
-        density, dark = self.parameters(z)[:, :2].T
-        shape = self.shape.curves(z[:, 2:])
-        lit = shape.ln_n + np.log(density * (1 - dark) / np.trapezoid(np.exp(shape.ln_n), shape.ln_s))[:, None]
-        first = shape.ln_s[0]
-        box = np.log(density * dark / LN10)[:, None]
-        gap = np.full_like(box, -100)
-        ln_s = np.r_[first - 2 * LN10, first - LN10, first - LN10 + 1e-9, first - 1e-9, shape.ln_s]
-        return CountCurve(ln_s, np.hstack([box, box, gap, gap, lit]))

@@ -1,4 +1,4 @@
-"""Do the intervals of ``pofd`` and ``stack`` hold the truth, for skies drawn from their priors?"""
+"""Do the intervals of ``pofd`` and ``stack`` hold the truth, for skies drawn from a prior?"""
 
 from dataclasses import replace
 
@@ -7,23 +7,23 @@ from common import LIVE_POINTS, RANGE, answer, arguments, cached, how_many, reci
 from scores import COVERAGE_HEADER, coverage_row, print_table
 
 import radiocnn
-from bayes.models import Population
 from bayes.prior import CountPrior, Spread, draw_curves
 
 POPULATION_PER_DEG2 = 12_000
-POPULATION_SPREAD = Spread(faint=3.0, bright=3.0, length_dex=0.7, narrow=1.0)  # that of stack's default prior
+POPULATION_SPREAD = Spread(faint=3.0, bright=3.0, length_dex=0.7, narrow=1.0)  # far wilder than stack's prior
 MOST_OF_THE_SKY = 0.5
 OPTIONS = {"flux_range": RANGE, "live_points": LIVE_POINTS}
 POISSON_MAPS = 20  # enough to show how far off it is
 
 
 def draw_population(simulator, k):
-    """A population from the prior. One that would outshine half the rest of the sky could be no part of it."""
+    """A population of any shape. One that would outshine half the rest of the sky could be no part of it."""
     centre = simulator.sky.centre.between(0, 5000)
-    prior = Population(CountPrior.around(centre, simulator.bins.range_ujy, POPULATION_SPREAD), POPULATION_PER_DEG2, 0)
+    prior = CountPrior.around(centre, simulator.bins.range_ujy, POPULATION_SPREAD)
     rng, edges = np.random.default_rng([simulator.seed, k]), np.geomspace(10, 5000, 10)
     while True:
         curve = draw_curves(prior, 1, rng)[0]
+        curve = curve.times(POPULATION_PER_DEG2 / curve.total())
         if (curve.integrate(edges) < MOST_OF_THE_SKY * centre.integrate(edges)).all():
             return curve
 

@@ -93,9 +93,10 @@ def summary(given, name, count, truth):
 
     def compute():
         counts = count(flux_range=("1uJy", f"{S_MAX_UJY}uJy"), **({"live_points": 100} if given.small else {}))
+        meta = counts.meta
         lo, hi = (counts.table[column].value for column in ("n_lo95", "n_hi95"))
         return {
-            "evidence": f"{counts.meta['ln_evidence']:.1f} +- {counts.meta['ln_evidence_error']:.1f}",
+            "evidence": "{ln_evidence:.1f} +- {ln_evidence_error:.1f}".format(**meta) if "ln_evidence" in meta else "",
             "chi2": float(np.mean(((counts.n - truth) / np.maximum((hi - lo) / 2, 1e-3)) ** 2)),
             "held": int(((lo <= truth) & (truth <= hi)).sum()),
             "parameters": {key: float(np.median(values)) for key, values in counts.parameters.items()},

@@ -216,10 +216,11 @@ def convolve_to(path, fwhm_arcsec):
         header.update(BMAJ=fwhm, BMIN=fwhm, BPA=0.0)
 
 
-def make_field(folder, setup, seed, pixels=1280):
+def make_field(folder, setup, seed, pixels=1280, added_jy=0.0):
     """Write ``image.fits`` and ``truth.json``, and the residual, PSF and noise map unless it is a mosaic.
 
-    A finished folder is kept. Returns ``radiocnn``'s keyword arguments for the companions.
+    A finished folder is kept. Returns ``radiocnn``'s keyword arguments for the companions. ``added_jy`` is a further
+    model image, as ``draw_sky`` makes them.
     """
     folder = Path(folder)
     companions = (
@@ -236,7 +237,7 @@ def make_field(folder, setup, seed, pixels=1280):
     sky = ducc0.wgridder.dirty2vis(
         uvw=uvw,
         freq=FREQUENCIES_HZ,
-        dirty=model,
+        dirty=model + added_jy,
         pixsize_x=cell,
         pixsize_y=cell,
         epsilon=1e-3,

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from radiocnn.workflows.demonstrating import demo as demo
     from radiocnn.workflows.forecasting import forecast as forecast
     from radiocnn.workflows.histograms import pofd as pofd
-    from radiocnn.workflows.histograms import stack as stack
     from radiocnn.workflows.inferring import infer as infer
     from radiocnn.workflows.inspecting import inspect as inspect
     from radiocnn.workflows.keeping import export_model as export_model
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     from radiocnn.workflows.measuring import measure as measure
     from radiocnn.workflows.simulating import mock_field as mock_field
     from radiocnn.workflows.simulating import simulate as simulate
+    from radiocnn.workflows.stacking import stack as stack
     from radiocnn.workflows.training import train as train
     from radiocnn.workflows.tuning import tune as tune
 
@@ -65,7 +65,8 @@ _MODULES = {
     "workflows.comparing": ["compare"],
     "workflows.demonstrating": ["demo"],
     "workflows.forecasting": ["forecast"],
-    "workflows.histograms": ["pofd", "stack"],
+    "workflows.histograms": ["pofd"],
+    "workflows.stacking": ["stack"],
     "workflows.inferring": ["infer"],
     "workflows.inspecting": ["inspect"],
     "workflows.keeping": ["export_model", "import_model", "load_model", "models", "promote_model"],

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from bayes.curve import CountCurve, trecs_like
 from bayes.deflection import Deflection, Inversion
 from bayes.hdi import hdi
-from bayes.models import Population, PowerLaw, nodes, polynomial
+from bayes.models import PowerLaw, nodes, polynomial
 from bayes.prior import SMOOTH, CountPrior, draw_curves
 from bayes.quadrature import FluxGrid
 from bayes.response import Kind, Response
@@ -142,11 +142,6 @@ def test_nodes_and_polynomials_have_their_shapes():
     offsets = nodes(centre, np.array([1, 10, 100]), 1.0).curves(z).ln_n[0] - centre.ln_n
     np.testing.assert_allclose(offsets[[0, 5, 10, 20]], [1, 0, -1, 0.5], atol=1e-9)
     np.testing.assert_allclose(np.diff(polynomial(centre, 2).curves(z).ln_n[0], 3), 0, atol=1e-9)
-
-
-def test_a_population_keeps_its_catalogues_density():
-    model = Population(CountPrior.around(trecs_like(1.4e9, 0.1, 1e3), (1, 100), SMOOTH), 5000, 0.0)
-    np.testing.assert_allclose(draw_curves(model, 50, np.random.default_rng(0)).total(), 5000, rtol=0.02)
 
 
 def test_the_hdi_of_an_exponential_starts_at_zero():

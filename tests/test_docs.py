@@ -23,6 +23,10 @@ def test_the_tutorial_runs(tmp_path, home):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(["bash", "-e", "-c", script], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / "all" / "comparison.pdf").exists()
+    slices, truth = Table.read(tmp_path / "slices/slices.ecsv"), Table.read(tmp_path / "deep/train-0/catalogue.fits")
+    labels = Table.read(tmp_path / "slices/sources.fits")["slice"]
+    means = np.bincount(labels, truth["flux"]) / np.bincount(labels)
+    assert (np.abs(slices["mean_flux"] - means) < 3 * slices["mean_flux_std"]).all()
     assert not any((home / "work").glob("*/"))
 
     (tmp_path / "elsewhere").mkdir()

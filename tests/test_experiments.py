@@ -43,6 +43,7 @@ def run(out, home, monkeypatch, capsys):
         ("mosaics.py --methods pofd", "pofd, alone"),
         ("stacking_paper.py", "H, our default"),
         ("combining.py --methods network", "network, combined"),
+        ("slices.py skies catalogues speed", "one slice"),
         ("benchmark.py one-map likelihood commands", "inspect"),
     ],
 )

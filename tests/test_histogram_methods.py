@@ -15,7 +15,7 @@ from radiocnn import Catalogue, Refusal
 from radiocnn.calibration.discrepancy import Discrepancy
 from radiocnn.histogram.beams import Beams, clustering_in_beam, typical_values
 from radiocnn.histogram.covariance import Twin, simulated_covariance
-from radiocnn.histogram.positions import Positions
+from radiocnn.histogram.positions import Positions, places_of
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup
 from radiocnn.histogram.total import fit_total
@@ -175,10 +175,12 @@ def test_a_catalogue_with_a_hole_needs_its_footprint(mock):
     assert held(radiocnn.stack(mock.restored, half, footprint=footprint, **QUICK), TRUTH)[4:].sum() >= 5
 
 
-def test_the_joint_fit_agrees_with_the_two_steps(mock, stacked):
+def test_the_joint_fit_agrees_with_the_two_steps_and_those_with_the_default(mock, stacked):
+    steps = radiocnn.stack(mock.restored, mock.catalogue, method="exact", **QUICK)
+    assert (np.abs(np.log(steps.n / stacked.n)) < np.hypot(steps.ln_sigma, stacked.ln_sigma)).all()
     joint = radiocnn.stack(mock.restored, mock.catalogue, joint=True, **QUICK)
     assert "total_noise_ujy" in joint.parameters
-    assert (np.abs(np.log(joint.n / stacked.n)) < stacked.ln_sigma).all()
+    assert (np.abs(np.log(joint.n / steps.n)) < steps.ln_sigma).all()
 
 
 def test_ordinary_stacking_is_biased_when_the_estimator_says_so():
@@ -215,6 +217,8 @@ assert not {"tensorflow", "keras", "mlflow"} & set(sys.modules)
 def test_leaving_out_bright_pixels_digs_no_hole_in_the_stacked_image(mock):
     x, y = np.random.default_rng(0).uniform(0, 767, (2, 100_000))
     setup = Setup.of(Fields.of(Field(mock.restored)), None, FitSettings())
-    positions = Positions(Catalogue.from_pixels(x, y, mock.restored.wcs), setup, np.random.default_rng(1))
+    positions = Positions(
+        "", places_of(Catalogue.from_pixels(x, y, mock.restored.wcs), setup), setup, np.random.default_rng(1)
+    )
     Pixels.gather(setup, positions.add)
     assert np.abs(positions.image_sums.sum(axis=0) / positions.image_counts.sum()).max() < 0.6  # 4 standard errors

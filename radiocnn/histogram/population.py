@@ -1,19 +1,19 @@
-"""Stacking on a map: the counts of a catalogue's population."""
+"""The stacking paper's fit: a population's counts from the histogram of the pixels at its positions."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from bayes.confusion import Confusion, confusion_noise
 from bayes.histogram import multinomial_covariance
 from bayes.least_squares import finite_differences, randomised_draws
-from bayes.nested import Posterior
+from bayes.populations import FreeForm, Population
+from bayes.prior import CountModel
 from bayes.response import Response
-from bayes.stacking import Stack, StackZone, Surroundings
+from bayes.stacking import Formula, Stack, StackZone, Surroundings
 from radiocnn.calibration.discrepancy import REAL_MAPS
 from radiocnn.histogram.beams import typical_values
 from radiocnn.histogram.binning import centre_and_width, coarse_histogram
@@ -21,17 +21,14 @@ from radiocnn.histogram.fitting import counts_of, fit_best, require_described, r
 from radiocnn.histogram.positions import MIN_SOURCES, Positions
 from radiocnn.histogram.settings import FitSettings, require_choice
 from radiocnn.histogram.setup import Pixels, Setup
-from radiocnn.histogram.stacked_image import StackedImage, fit_stacked_image
+from radiocnn.histogram.stacked_image import StackedImage
 from radiocnn.histogram.total import TotalFit, fit_total
-from radiocnn.preparation.fields import Fields
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
-from radiocnn.sky.bins import FluxBins
-from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.counts import Counts
-from radiocnn.sky.units import Amount, value_in
+from radiocnn.sky.units import Amount
 
-Method = Literal["exact", "ordinary", "low-density", "high-density"]
+Method = Literal["simultaneous", "exact", "ordinary", "low-density", "high-density"]
 _FEWEST_IN_A_BIN = 12
 _N_OFFSETS = 128
 _N_TOTAL_DRAWS = 300
@@ -39,12 +36,13 @@ _N_TOTAL_DRAWS = 300
 
 @dataclass(frozen=True)
 class StackSettings:
-    """``exact`` carries the uncertainty of the total counts; the paper's methods fix them at their best fit.
+    """``simultaneous`` adds up the counts of the slices. The other methods fit the pixels' histogram.
 
+    ``exact`` carries the uncertainty of the total counts; the paper's methods fix them at their best fit.
     ``joint`` samples the total counts and the population's together. ``total`` is the model of the total counts.
     """
 
-    method: Method = "exact"
+    method: Method = "simultaneous"
     joint: bool = False
     position_error: Amount = "0.3arcsec"
     total: FitSettings | None = None
@@ -54,24 +52,16 @@ class StackSettings:
 
 
 def count_population(
-    fields: Fields,
-    catalogue: Catalogue,
-    has_footprint: bool,
-    bins: FluxBins | None,
+    setup: Setup,
+    pixels: Pixels,
+    positions: Positions,
+    image: StackedImage,
     settings: FitSettings,
     stacking: StackSettings,
     rng: np.random.Generator,
 ) -> Counts:
-    setup = Setup.of(fields, bins, settings)
-    survey = setup.preparer.survey
-    positions = Positions(catalogue, setup, rng)
-    pixels = Pixels.gather(setup, positions.add)
-    positions.finish(has_footprint)
+    assert stacking.method != "simultaneous"
     total = fit_total(setup, pixels, stacking.total or FitSettings())
-    scatter = abs(value_in(stacking.position_error, "arcsec", "--position-error", positive=False)) / survey.pixel_arcsec
-    clustered = bool(setup.nuisances.clustering) and stacking.method == "exact"
-    image = fit_stacked_image(positions.image_sums, positions.image_counts, survey, scatter, clustered)
-
     builder = _Builder(setup, pixels, positions, total, stacking.method)
     problem = builder.problem(image.offset, image.scatter, image.halo_ujy)
     first = fit_best(problem).z
@@ -95,43 +85,32 @@ def count_population(
     problem = problem.with_histograms(
         [replace(h, covariance=c) for h, c in zip(problem.histograms, covariances, strict=True)]
     )
-    confusion = _confusion(problem, first)
-    model = settings.population_model(setup.centre(settings), setup.bins, builder.n_sources, builder.area_deg2)
-    problem = replace(problem, model=model)
+    problem = replace(problem, model=builder.model(settings))
     best = fit_best(problem, [first] if settings.model == "free" else [])
     mend = "check the catalogue's astrometry and footprint, or loosen the prior with --widen"
-    require_described(problem, best, f"the pixels of {fields.name} at the positions in {catalogue.name}", mend)
+    require_described(problem, best, f"the pixels of {setup.fields.name} at the positions in {positions.name}", mend)
 
     if stacking.joint:
         problem = replace(problem, total_z=None)
         best = replace(best, z=np.r_[best.z, total.best.z])
     posterior = run_sampler(_as_sampled(problem, settings), settings, rng, "Sampling the stack")
-    meta = pixels.meta(setup) | {
+    curves = problem.curves(posterior.z[:1000])
+    mean_ujy = curves.integrate(np.array([0, setup.bins.s_hi_ujy]), 1)[:, 0] / curves.total()
+    meta = {
         "method": f"stack ({stacking.method}{', joint' * stacking.joint})",
         "area_deg2": builder.area_deg2,
+        "n_positions": builder.n_sources,
+        "mean_faint_flux_ujy": float(mean_ujy.mean()),
+        "mean_faint_flux_error_ujy": float(mean_ujy.std()),
     }
-    meta["inputs"] = fields.meta["inputs"] | {"catalogue": catalogue.name}
-    meta |= _findings(setup, positions, problem, posterior, image, confusion)
-    meta["confusion_noise_ujy"] = confusion_noise(setup.match.rms_ujy, survey.noise_ujy)
-    shown = pixels.diagnostics(setup, n_positions=positions.per_field)
-    shown.pop("detected", None)  # they are not the catalogue's
-    return counts_of(problem, posterior, best, setup.bins, settings, meta).showing(
-        **shown,
-        stack={
-            "image_ujy": image.image_ujy,
-            "pixel_arcsec": survey.pixel_arcsec,
-            "null_ujy": positions.null_ujy,
-            "values_ujy": positions.excess_ujy,
-        },
-        confusion=vars(confusion),
-    )
+    return counts_of(problem, posterior, best, setup.bins, settings, meta)
 
 
 class _Builder:
     """The stack's histograms, in the zones of the P(D) fit that hold enough positions."""
 
-    def __init__(self, setup: Setup, pixels: Pixels, positions: Positions, total: TotalFit, method: Method) -> None:
-        self._setup, self._total = setup, total
+    def __init__(self, setup: Setup, pixels: Pixels, positions: Positions, total: TotalFit, formula: Formula) -> None:
+        self._setup, self._total, self._values_ujy = setup, total, positions.excess_ujy
         fine = pixels.fine
         zone_of = np.searchsorted(fine.zone_edges, positions.levels)
         self._zones = []
@@ -152,16 +131,22 @@ class _Builder:
             rough = replace(
                 histogram, covariance=multinomial_covariance(histogram.fractions, min(histogram.total, 1e5))
             )
-            self._zones.append((rough, Surroundings(total.problem, i, histogram.edges_ujy, method), fine.levels[zone]))
+            self._zones.append((rough, Surroundings(total.problem, i, histogram.edges_ujy, formula), fine.levels[zone]))
             self.n_sources += len(values)
             self.area_deg2 += float(fine.counts[zone].sum() / fine.counts.sum()) * pixels.area_deg2
         if not self._zones:
             raise Refusal(
                 f"No noise zone of {setup.fields.name} holds {MIN_SOURCES} positions of {positions.name}; give more."
             )
-        self._model = FitSettings().population_model(
-            setup.centre(FitSettings()), setup.bins, self.n_sources, self.area_deg2
-        )
+
+    def model(self, settings: FitSettings) -> CountModel:
+        setup, density, rms_ujy = self._setup, self.n_sources / self.area_deg2, self._setup.match.rms_ujy
+        if settings.model != "free":
+            centre = setup.centre(settings)
+            return settings.parametric(centre.times(density / centre.total()), setup.bins, (-4, 3))
+        # What the methods make of the mean differs by up to the sky's own, which is of the order of the rms.
+        population = Population.around(FreeForm(settings.widen), self._values_ujy, None, rms_ujy / 2, rms_ujy)
+        return replace(population, density_per_deg2=density, density_sd=min(10 / math.sqrt(self.n_sources), 1.0))
 
     def problem(self, offset: np.ndarray, scatter: float, halo_ujy: float) -> Stack:
         """With the free-form model, for positions that are off by ``offset`` and ``scatter`` pixels."""
@@ -178,7 +163,7 @@ class _Builder:
         for histogram, surroundings, level in self._zones:
             excess = float(np.clip(halo_ujy * level / max(sky_ujy, 1e-9), -0.5, 2))
             zones.append(StackZone(histogram, replace(surroundings, excess=excess), Response.on_source(beam / level)))
-        return Stack(self._model, tuple(zones), self.area_deg2, total.best.z)
+        return Stack(self.model(FitSettings()), tuple(zones), self.area_deg2, total.best.z)
 
 
 def _as_sampled(problem: Stack, settings: FitSettings) -> Stack:
@@ -187,44 +172,3 @@ def _as_sampled(problem: Stack, settings: FitSettings) -> Stack:
     total = without_covariance(problem.total)
     zones = tuple(replace(zone, surroundings=replace(zone.surroundings, total=total)) for zone in problem.zones)
     return without_covariance(replace(problem, zones=zones))
-
-
-def _confusion(problem: Stack, z: np.ndarray) -> Confusion:
-    """For the zone with most positions, scaled to the whole catalogue."""
-    i = int(np.argmax([histogram.total for histogram in problem.histograms]))
-    zone, total_z = problem.zones[i], problem.total_z
-    assert total_z is not None
-    effective, gaussian = (
-        zone.surroundings.deflection.inversion.probabilities(
-            replace(zone.surroundings, formula=formula).transform(total_z[None])
-        )[0]
-        for formula in ("exact", "ordinary")
-    )
-    n_sources = sum(histogram.total for histogram in problem.histograms)
-    return Confusion.of(zone.histogram.edges_ujy, effective, gaussian, problem.probabilities(z[None])[i][0], n_sources)
-
-
-def _findings(
-    setup: Setup, positions: Positions, problem: Stack, posterior: Posterior, image: StackedImage, confusion: Confusion
-) -> dict[str, Any]:
-    part = next(iter(setup.match.parts.values()))
-    to_arcsec = np.diag([-1, 1]) @ part.field.image.pixel_shape * part.step
-    curves = problem.curves(posterior.z[:1000])
-    mean_ujy = curves.integrate(np.array([0, setup.bins.s_hi_ujy]), 1)[:, 0] / curves.total()
-    null = positions.null_ujy
-    return {
-        "n_positions": int(sum(histogram.total for histogram in problem.histograms)),
-        "mean_faint_flux_ujy": float(mean_ujy.mean()),
-        "mean_faint_flux_error_ujy": float(mean_ujy.std()),
-        "offset_east_north_arcsec": (to_arcsec @ image.measured_offset).tolist(),
-        "offset_error_arcsec": np.sqrt(to_arcsec**2 @ image.offset_error**2).tolist(),
-        "offset_applied": bool(image.offset.any()),
-        "position_scatter_arcsec": image.scatter * setup.preparer.survey.pixel_arcsec,
-        "clustered_neighbours_ujy": image.halo_ujy,
-        "clustered_neighbours_error_ujy": image.halo_error_ujy,
-        "null_stack_ujy": float(null.mean()) if len(null) else math.nan,
-        "null_stack_error_ujy": float(null.std() / math.sqrt(len(null))) if len(null) else math.nan,
-        "confusion_over_shot_noise": confusion.ratio,
-        "ordinary_stacking_biased": confusion.ratio > 1,
-        "ordinary_stacking_limit": confusion.largest_safe_catalogue,
-    }

@@ -1,6 +1,7 @@
 """A catalogue on a map: the pixel values at its positions, its stacked image, and whether it covers the map."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from astropy.coordinates import SkyCoord
@@ -24,17 +25,38 @@ _EXPECTED_PER_CELL = 16
 _MAX_HOLE_FRACTION = 0.03
 
 
+@dataclass(frozen=True, eq=False)
+class Places:
+    """The ``rows`` of a catalogue that fall on a field, and where: y and x (2, n) in the survey's pixels."""
+
+    rows: np.ndarray
+    at: np.ndarray
+
+    def first(self, n_rows: int) -> "Places":
+        return Places(self.rows[self.rows < n_rows], self.at[:, self.rows < n_rows])
+
+
+def places_of(catalogue: Catalogue, setup: Setup) -> dict[int, Places]:
+    parts, found = setup.match.parts, {}
+    near = _near_each(catalogue, [part.field.image for part in parts.values()])
+    for (i, part), rows in zip(parts.items(), near, strict=True):
+        at = np.empty((2, 0))
+        if len(rows):
+            at = np.nan_to_num(catalogue[rows].pixels(part.field.image.wcs), nan=-1e9)[::-1] / part.step
+        inside = ((at > -0.5) & (at < np.array(_shape(part))[:, None] - 0.5)).all(axis=0)
+        found[i] = Places(rows[inside], at[:, inside])
+    return found
+
+
+def _shape(part: Part) -> tuple[int, ...]:
+    return tuple(math.ceil(n / part.step) for n in part.field.image.shape)
+
+
 class _OnField:
     """The nearest pixels (2, n) of a field to a catalogue's positions, as many random ones, and its valid area."""
 
-    def __init__(self, catalogue: Catalogue, part: Part, rng: np.random.Generator) -> None:
-        image, step = part.field.image, part.step
-        shape = tuple(math.ceil(n / step) for n in image.shape)
-        x, y = np.empty((2, 0))
-        if len(catalogue.ra_deg):
-            x, y = (np.nan_to_num(position, nan=-1e9) / step for position in catalogue.pixels(image.wcs))
-        inside = (x > -0.5) & (y > -0.5) & (x < shape[1] - 0.5) & (y < shape[0] - 0.5)
-        self.at = np.rint([y[inside], x[inside]]).astype(int)
+    def __init__(self, places: Places, shape: tuple[int, ...], rng: np.random.Generator) -> None:
+        self.at = np.rint(places.at).astype(int)
         self.random = np.array([rng.integers(n, size=self.at.shape[1]) for n in shape])
         self.valid_blocks = np.zeros([math.ceil(n / _BLOCK) for n in shape], np.uint8)
         self.used = np.empty((2, 0), int)
@@ -50,23 +72,22 @@ class _OnField:
         return float(area[empty].sum())
 
 
-def _near_each(catalogue: Catalogue, images: list[RadioMap]) -> list[Catalogue]:
+def _near_each(catalogue: Catalogue, images: list[RadioMap]) -> list[np.ndarray]:
     """The rows that may fall on each map, so that a large catalogue is not projected onto every one."""
     if len(images) == 1:
-        return [catalogue]
+        return [np.arange(len(catalogue.ra_deg))]
     tree = KDTree(unit_vectors(SkyCoord(catalogue.ra_deg, catalogue.dec_deg, unit="deg")), balanced_tree=False)
     centres, radii = bounding_circles(images)
     near = (tree.query_ball_point(c, 1.01 * r, return_sorted=True) for c, r in zip(centres, radii, strict=True))
-    return [Catalogue(catalogue.name, catalogue.ra_deg[rows], catalogue.dec_deg[rows]) for rows in near]
+    return [np.array(rows, int) for rows in near]
 
 
 class Positions:
     """Sums over windows. Each position takes its nearest pixel, so its neighbours and noise are those of any pixel."""
 
-    def __init__(self, catalogue: Catalogue, setup: Setup, rng: np.random.Generator) -> None:
-        self.name, self._setup, parts = catalogue.name, setup, setup.match.parts
-        near = _near_each(catalogue, [part.field.image for part in parts.values()])
-        self._fields = {i: _OnField(rows, part, rng) for (i, part), rows in zip(parts.items(), near, strict=True)}
+    def __init__(self, name: str, places: dict[int, Places], setup: Setup, rng: np.random.Generator) -> None:
+        self.name, self._setup = name, setup
+        self._fields = {i: _OnField(places[i], _shape(part), rng) for i, part in setup.match.parts.items()}
         n_inside = sum(field.at.shape[1] for field in self._fields.values())
         self._require(n_inside, "falls on")
         self._cutout_stride = math.ceil(n_inside / _MOST_CUTOUTS)

@@ -6,9 +6,9 @@ from typing import Literal, get_args
 import numpy as np
 
 from bayes.curve import CountCurve
-from bayes.models import Population, PowerLaw, nodes, polynomial
+from bayes.models import PowerLaw, nodes, polynomial
 from bayes.nested import Sampler, SamplerMissing, require_multinest
-from bayes.prior import CountModel, CountPrior, Spread
+from bayes.prior import CountModel
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.priors import central_counts, count_prior
@@ -20,7 +20,6 @@ from radiocnn.sky.units import Amount
 ModelName = Literal["free", "A", "B", "C", "D", "nodes", "polynomial"]
 Priors = Literal["scaled", "table-2"]
 Likelihood = Literal["covariance", "poisson"]
-POPULATION_SPREAD = Spread(faint=3.0, bright=3.0, length_dex=0.7, narrow=1.0, narrow_length_dex=0.3)
 
 
 @dataclass(frozen=True)
@@ -72,16 +71,10 @@ class FitSettings:
 
     def total_model(self, centre: CountCurve, bins: FluxBins, noise_ujy: float) -> CountModel:
         if self.model != "free":
-            return self._parametric(centre, bins, (-3, 2))
+            return self.parametric(centre, bins, (-3, 2))
         return replace(count_prior(centre, bins, self.widen, noise_ujy=noise_ujy), cut_above_ujy=2 * noise_ujy)
 
-    def population_model(self, centre: CountCurve, bins: FluxBins, n_sources: int, area_deg2: float) -> CountModel:
-        if self.model != "free":
-            return self._parametric(centre.times(n_sources / area_deg2 / centre.total()), bins, (-4, 3))
-        shape = CountPrior.around(centre, bins.range_ujy, POPULATION_SPREAD.widened(self.widen))
-        return Population(shape, n_sources / area_deg2, min(10 / np.sqrt(n_sources), 1.0))
-
-    def _parametric(self, centre: CountCurve, bins: FluxBins, dex: tuple[float, float]) -> CountModel:
+    def parametric(self, centre: CountCurve, bins: FluxBins, dex: tuple[float, float]) -> CountModel:
         if not isinstance(self.model, str):
             return self.model
         if self.model == "nodes":

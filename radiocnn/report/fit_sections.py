@@ -67,11 +67,11 @@ def stack_section(counts: Counts) -> Section:
     facts: dict[str, Any] = {
         "positions used": number(meta["n_positions"]),
         "rows that repeat a position, counted once": number(meta["n_repeated_rows"]),
-        "mean flux, up to the top bin": with_error("mean_faint_flux"),
+        "bright sources": f"{meta['n_bright_sources']:,}, {meta['n_bright_sources_hosted']:,} of them catalogued",
         "null stack at random positions": with_error("null_stack"),
         "astrometric offset of the map": offset,
         "scatter of the positions": f"{meta['position_scatter_arcsec']:.2f} arcsec along each axis",
-        "clustered neighbours, allowed for": with_error("clustered_neighbours"),
+        "clustered neighbours that the catalogue lacks, allowed for": with_error("clustered_neighbours"),
     }
     return Section("The stack", figure=figure, facts=facts)
 

@@ -9,9 +9,11 @@ import numpy as np
 from radiocnn.report.count_figures import COLUMN_DPI, area_and_correlation_figure, corner_figure, counts_figure
 from radiocnn.report.fit_sections import confusion_section, histogram_section, stack_section
 from radiocnn.report.page import Section, number, save_pdf, write_page
+from radiocnn.report.slice_sections import slice_sections
 from radiocnn.sky.counts import Counts, flags_of
 from radiocnn.sky.latex import parameters_latex, subject
 from radiocnn.sky.references import USUAL
+from radiocnn.sky.stacked import Stacked
 
 _PROVENANCE = ("method", "model", "survey", "primary_beam", "likelihood", "sampler", "noise_zones", "seed")
 _DIGESTS = (
@@ -44,7 +46,8 @@ def write_result(counts: Counts, folder: Path) -> None:
         "The constraint is 1 minus the variance of ln n over the prior's. The response is how far the estimate "
         "follows a change of the true counts at and below its flux."
     )
-    sections = [Section("Counts", summary, figure, dpi=COLUMN_DPI), Section("Table", explained, table=_rows(counts))]
+    sections = slice_sections(counts, folder) if isinstance(counts, Stacked) else []
+    sections += [Section("Counts", summary, figure, dpi=COLUMN_DPI), Section("Table", explained, table=_rows(counts))]
     if counts.bright:
         text = (
             "The same curve, fitted above 6 rms to the map's peaks. It is corrected for blending, incompleteness, "
@@ -131,7 +134,7 @@ def _rows(counts: Counts) -> list[list[str]]:
         rows.append(
             [
                 f"{row['s_lo']:.3g} to {row['s_hi']:.4g}",
-                number(row["n"]),
+                f"< {number(row['n_hi95'])}" if row["upper_limit"] else number(row["n"]),
                 *([number(truth[i])] if truth else []),
                 *(f"{number(row[f'n_lo{p}'])} to {number(row[f'n_hi{p}'])}" for p in (68, 95)),
                 *(number(float(f"{row[name]:.2g}")) for name in ("n_cosmic_std", "n_flux_scale_std")),

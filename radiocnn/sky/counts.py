@@ -473,6 +473,7 @@ class Counts:
                 f"{row[name]:.{0 if row['n_hi95'] > 100 else 2}f}"
                 for name in ("n", "n_lo68", "n_hi68", "n_lo95", "n_hi95")
             )
+            n = f"< {hi95}" if row["upper_limit"] else n
             lines.append(
                 f"{s_lo:>8} - {s_hi:>8} {n:>10} {lo68:>9} -{hi68:>9} {lo95:>9} -{hi95:>9} "
                 + f"{row['constraint']:10.2f} {row['response']:8.2f}".replace("nan", "   ")
