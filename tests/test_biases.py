@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import held, tiny
+from radiocnn.network.filters import FINE_FILTERS
+from radiocnn.network.posterior import zones_of
 
 import radiocnn
 from radiocnn import Beam, Nuisances, RadioMap, Refusal
 from radiocnn.calibration.discrepancy import REAL_MAPS
 from radiocnn.histogram.beams import Beams, typical_values
 from radiocnn.model.prediction import observe
-from radiocnn.network.filters import FINE_FILTERS
-from radiocnn.network.posterior import zones_of
 from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.preparation.matching import match_survey
 from radiocnn.simulation.sizes import PEAKS, Sizes, kind_shares

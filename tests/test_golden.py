@@ -74,12 +74,17 @@ def swap_two_nuisances(model):
     order[first], order[second] = order[second], order[first]
 
 
+def blocks(model):
+    return model["network"]["summaries"]["blocks"]
+
+
 TAMPERINGS = {
     "order of the inputs": ("pooled", swap_two_nuisances),
     "kinds of input": ("pooled", lambda model: model["network"]["inputs"]["blocks"].reverse()),
-    "order of the features": ("pooled", lambda model: model["network"]["backbone"]["features"]["ranks"].reverse()),
+    "order of the features": ("pooled", lambda model: blocks(model)[0]["ranks"].reverse()),
     "threshold": ("pooled", lambda model: model["thresholds"].update(peel_ujy=150.0)),
-    "architecture": ("pooled", lambda model: model["network"]["backbone"].update(hidden_scale=1.0)),
+    "order of the blocks": ("pooled", lambda model: blocks(model).reverse()),
+    "architecture": ("paper", lambda model: model["network"].update(leak=0.5)),
     "channels": ("paper", lambda model: model["network"]["channels"].reverse()),
 }
 

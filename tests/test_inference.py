@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import held, part, tiny
+from radiocnn.network.posterior import Zone
 from scipy import ndimage
 
 import radiocnn
 from radiocnn import RadioMap, Refusal
 from radiocnn.calibration.discrepancy import Discrepancy
-from radiocnn.network.posterior import Zone
 from radiocnn.simulation.skies import Family
 
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 from helpers import TINY, tiny
-from scipy import ndimage, signal, stats
-
-import radiocnn
 from radiocnn.network.backbone import Backbone, build_backbone
 from radiocnn.network.diffuse import CLOUD_BEAMS, cloud_slopes
 from radiocnn.network.emulator import fit_emulator
 from radiocnn.network.features import Features
 from radiocnn.network.filters import design_filters
+from scipy import ndimage, signal, stats
+
+import radiocnn
 from radiocnn.network.paper import Stretch, build_paper, train_paper
 from radiocnn.network.quiet import keras
 from radiocnn.network.settings import PaperSettings, PooledSettings

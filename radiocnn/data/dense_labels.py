@@ -17,15 +17,15 @@ from radiocnn.simulation.sizes import PEAKS
 CELL = 2
 FLUX_NODES = (0.25, 0.5, 1.0, 1.6, 2.5, 4.0, 6.3, 10.0)  # over the map's rms
 NUISANCE_LABELS = ("noise", "fine noise", "sidelobes", "sizes", "clustered density")
-N_LABELS = len(FLUX_NODES) + len(NUISANCE_LABELS)
+N_LABELS = 1 + len(FLUX_NODES) + len(NUISANCE_LABELS)
 _LOST_PEAK = np.r_[1 - PEAKS, 0.5]  # of each kind of source
 
 
 def dense_labels(made: SimulatedMap, rms_ujy: float, limit_ujy: float) -> np.ndarray:
     """(ny / 2, nx / 2, N_LABELS), in the unit of a map that is divided by its noise level.
 
-    The first labels are the flux per cell of the sources near each of ``FLUX_NODES``, with none counted past
-    ``limit_ujy``; they add up to that of all the sources. ``sizes`` is the flux that their peaks lack.
+    The first label is the flux per cell of all the sources, with none counted past ``limit_ujy``. Then come its shares
+    near each of ``FLUX_NODES``, and the ``NUISANCE_LABELS``, of which ``sizes`` is the flux that the peaks lack.
     """
     images, sources, level = made.images, made.sources, made.truth.level
     assert images.noise is not None and images.sidelobes_k is not None
@@ -35,11 +35,12 @@ def dense_labels(made: SimulatedMap, rms_ujy: float, limit_ujy: float) -> np.nda
     planes = np.zeros((*made.density.shape, len(FLUX_NODES) + 1), np.float32)
     _deposit(planes, sources.x, sources.y, np.minimum(flux_ujy, limit_ujy), place, lost)
     noise, sidelobes = images.noise / level, fft.irfft2(images.sidelobes_k, images.noise.shape) / level
-    gaussian = [_cell_means(image) for image in (noise, -ndimage.laplace(noise, mode="wrap"), sidelobes)]
-    return np.dstack([planes[..., :-1], *gaussian, planes[..., -1], made.density]).astype(np.float32)
+    gaussian = [cell_means(image) for image in (noise, -ndimage.laplace(noise, mode="wrap"), sidelobes)]
+    by_flux = planes[..., :-1]
+    return np.dstack([by_flux.sum(axis=-1), by_flux, *gaussian, planes[..., -1], made.density]).astype(np.float32)
 
 
-def _cell_means(image: np.ndarray) -> np.ndarray:
+def cell_means(image: np.ndarray) -> np.ndarray:
     return (image[::2, ::2] + image[1::2, ::2] + image[::2, 1::2] + image[1::2, 1::2]) / 4
 
 

@@ -46,10 +46,10 @@ class TileSums:
         return self.sums.sum(axis=0, dtype=float) / self.n_valid.sum(dtype=float)
 
 
-def cut(image: np.ndarray, margin: int = 0) -> np.ndarray:
+def cut(image: np.ndarray, margin: int = 0, tile: int = TILE) -> np.ndarray:
     """(ny, nx, ...) to (n_tiles, side, side, ...), row by row. The image and each tile include ``margin`` all round."""
-    side = TILE + 2 * margin
-    tiles = sliding_window_view(image, (side, side), axis=(0, 1))[::TILE, ::TILE]
+    side = tile + 2 * margin
+    tiles = sliding_window_view(image, (side, side), axis=(0, 1))[::tile, ::tile]
     return np.moveaxis(tiles, (-2, -1), (2, 3)).reshape(-1, side, side, *image.shape[2:])
 
 

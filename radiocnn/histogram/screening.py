@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes.total import MOST_STEADY
 from radiocnn.calibration.stripes import require_no_stripes
-from radiocnn.data.power import tile_power
+from radiocnn.data.power import tile_spectra
 from radiocnn.data.tiles import TILE, cut
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup
@@ -32,7 +32,7 @@ def screened(setup: Setup, settings: FitSettings) -> tuple[Survey, FluxBins, Nui
     def add_tiles(i: int, window: Window, prepared: Prepared) -> None:
         if min(window.ny, window.nx) >= TILE:
             tiles, valid = (cut(prepared.inner(array)) for array in (prepared.peeled, prepared.valid))
-            spectra.append(tile_power(tiles, valid, 1, (0.5, 1.5))[1])
+            spectra.append(tile_spectra(tiles, valid).sum(axis=0))
             n_tiles.append(valid.sum() / TILE**2)
 
     fit = fit_total(setup, Pixels.gather(setup, add_tiles, sample=True), settings)

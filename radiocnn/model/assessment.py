@@ -16,9 +16,6 @@ from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import label
 from radiocnn.model.evaluation import Trials, run_trials
 from radiocnn.model.model import Model
-from radiocnn.model.prediction import expected_counts
-from radiocnn.network.features import LEARNED
-from radiocnn.network.pooled import PooledNetwork
 from radiocnn.runtime.parallel import parallel_map
 from radiocnn.runtime.progress import tracked
 from radiocnn.simulation.skies import Family
@@ -53,15 +50,7 @@ class Assessment:
 
     @cached_property
     def learned_gain(self) -> np.ndarray | None:
-        """How many times wider each bin's posterior is without the learned filters, for the central sky."""
-        network = self.model.network
-        if not (isinstance(network, PooledNetwork) and network.backbone.n_learned):
-            return None
-        blind = replace(network, emulator=network.emulator.ignoring(np.array(network.feature_names) == LEARNED))
-        area_deg2 = self.trials.n_tiles[-1] * self.model.tile_deg2
-        models = replace(self.model, network=blind), self.model
-        without, whole = (expected_counts(model, area_deg2, np.random.default_rng(0)).ln_sigma for model in models)
-        return without / whole
+        return self.model.learned_gain(self.trials.n_tiles[-1] * self.model.tile_deg2)
 
     @cached_property
     def table(self) -> Table:

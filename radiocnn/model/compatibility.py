@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from radiocnn.data.tiles import TILE
-from radiocnn.model.model import Model
-from radiocnn.network.paper import PaperNetwork
-from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Fit
+from radiocnn.emulation.posterior import Fit
+from radiocnn.model.model import LEVEL_SLACK, Model
 from radiocnn.preparation.field import Field, require_undistorted
 from radiocnn.preparation.levels import Levels
 from radiocnn.preparation.matching import FREQUENCY_TOLERANCE
@@ -17,7 +15,7 @@ from radiocnn.runtime.refusal import Refusal
 
 OWN_MODEL = "train a model for it with radiocnn measure"
 _PIXEL_TOLERANCE, _BEAM_TOLERANCE = 0.03, 0.02
-_LEVEL_SLACK, _NOISE_TOLERANCE = 1.15, 1.5
+_NOISE_TOLERANCE = 1.5
 _CLEARLY_WORSE = 16.0  # in chi-squared: four sigma
 _SAMPLE_SIDE = 6 * TILE
 _MOST_REFITS, _NEAR_ENOUGH = 3, 0.7  # the latter in standard deviations of the prior on the noise
@@ -55,12 +53,12 @@ def matching_levels(model: Model, field: Field, levels: Levels, step: int, small
     """``levels`` over the model's noise, or a refusal. A ``small`` field is too small for the network to fit that."""
     lo, hi = model.recipe.simulator.levels
     typical, doubt = (levels.over(model.survey), 1.0) if small else levels.against(model.survey)
-    tolerance = _LEVEL_SLACK**2 if small else _NOISE_TOLERANCE
+    tolerance = LEVEL_SLACK**2 if small else _NOISE_TOLERANCE
     if lo / tolerance < typical < hi * tolerance * doubt:
-        fitted = _ranged(model, levels, typical) if small else fitted_levels(model, field, levels, step)
+        fitted = model.usable_levels(levels, typical) if small else fitted_levels(model, field, levels, step)
         nuisances = model.recipe.simulator.nuisances
         simulated = math.exp(2.5 * math.hypot(nuisances.noise, nuisances.noise_shape / 2))  # in the finest detail
-        suspect = not small and typical > hi * max(_LEVEL_SLACK, simulated) * doubt
+        suspect = not small and typical > hi * max(LEVEL_SLACK, simulated) * doubt
         if not (suspect and _fits_as_well(model, field, step, fitted, typical / math.sqrt(doubt))):
             return fitted
     noise = model.survey.noise_ujy
@@ -76,7 +74,7 @@ def fitted_levels(model: Model, field: Field, levels: Levels, step: int) -> Leve
     simulator = model.recipe.simulator
     lo, hi = simulator.levels
     typical, doubt = levels.against(model.survey)
-    levels = _ranged(model, levels, typical / math.sqrt(doubt))
+    levels = model.usable_levels(levels, typical / math.sqrt(doubt))
     for _ in range(_MOST_REFITS if hi > lo and simulator.nuisances.noise else 0):
         if (fit := _sample_fit(model, field, step, levels)) is None:
             break
@@ -85,14 +83,6 @@ def fitted_levels(model: Model, field: Field, levels: Levels, step: int) -> Leve
         if abs(math.log(levels.scale / before)) < _NEAR_ENOUGH * simulator.nuisances.noise:
             break
     return levels
-
-
-def _ranged(model: Model, levels: Levels, scale: float) -> Levels:
-    if isinstance(model.network, PaperNetwork):  # it cannot rescale fluxes, so it takes only parts with its own noise
-        fits = np.abs(np.log(levels.seen)) < math.log(_LEVEL_SLACK)
-        return replace(levels, relative=np.where(fits, 1.0, 2.0), gain=None, usable=(0.5, 1.001))
-    lo, hi = model.recipe.simulator.levels
-    return levels.within(lo / _LEVEL_SLACK, hi * _LEVEL_SLACK, float(np.clip(scale, lo, hi)))
 
 
 def _fits_as_well(model: Model, field: Field, step: int, fitted: Levels, scale: float) -> bool:
@@ -106,9 +96,5 @@ def _fits_as_well(model: Model, field: Field, step: int, fitted: Levels, scale: 
 
 
 def _sample_fit(model: Model, field: Field, step: int, levels: Levels) -> Fit | None:
-    if not isinstance(model.network, PooledNetwork):
-        return None
     prepared = model.preparer.window(field, levels, field.samples(step, 1, _SAMPLE_SIDE)[0].filling(TILE))
-    if prepared is None or (tiles := model.network.summarise(prepared)).n_tiles < 1:
-        return None
-    return model.fit(model.network.zones(tiles, model.survey), False, 0, np.random.default_rng(0))
+    return model.best_fit(prepared) if prepared else None

@@ -8,14 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from radiocnn.calibration.coverage import Coverage
-from radiocnn.calibration.paper_errors import MapErrors, Residuals
-from radiocnn.calibration.widening import Widening
+from radiocnn.calibration.paper_errors import Residuals
 from radiocnn.data.recipe import LabelledMap
 from radiocnn.data.store import MapSource
 from radiocnn.data.tiles import TileSums
 from radiocnn.model.compatibility import fitted_levels
 from radiocnn.model.model import Model
-from radiocnn.network.paper import PaperNetwork
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.levels import measure_levels
 from radiocnn.runtime.work import Arrays, digest, pack, resumable_map, unpack_joined
@@ -52,15 +50,8 @@ class Trials:
         cases = zip(
             self.draws[:, area], self.valid_tiles[:, area], self.misfit[:, area], self.n_features[:, area], strict=True
         )
-        if isinstance(model.calibration, Widening):
-            draws = [model.calibration.apply(*case) for case in cases]
-        elif isinstance(model.calibration, MapErrors):
-            draws = [model.calibration.draws(raw[0] * model.tile_deg2, n) / model.tile_deg2 for raw, n, _, _ in cases]
-        else:
-            draws = list(self.draws[:, area])
-        # The paper's network may answer less than one source a tile, which is scored as one.
-        floor = 1 / model.tile_deg2 if isinstance(model.network, PaperNetwork) else 1e-3
-        return Coverage(np.array(draws), self.truth[:, area], floor)
+        draws = np.array([model.calibrated_draws(*case) for case in cases])
+        return Coverage(draws, self.truth[:, area], model.least_count)
 
 
 def run_trials(model: Model, data: MapSource, split: str, work: Path) -> Trials:
@@ -112,23 +103,11 @@ def _try_maps(model: Model, data: MapSource, split: str, n_tiles: tuple[int, ...
                 strict=True,
             )
         )
-        predicted = tiles.sums if isinstance(model.network, PaperNetwork) else tiles.sums[:, :0]
-        rows.append(row | {"labels": made.labels, "predicted": predicted.astype(np.float32)})
+        rows.append(row | {"labels": made.labels, "predicted": model.per_tile(tiles).astype(np.float32)})
     return pack({name: np.array([row[name] for row in rows]) for name in rows[0]})
 
 
 def calibrated(model: Model, data: MapSource, work: Path) -> Model:
     """On its own simulations, which have no discrepancy to hide the head's errors behind."""
-    trials = run_trials(replace(model, discrepancy=None), data, "calibration", work)
-    areas = range(len(trials.n_tiles))
-    if isinstance(model.network, PaperNetwork):
-        whole = trials.residuals()
-        residuals = tuple(trials.residuals(area).mean_delta_r for area in areas)
-        return replace(
-            model,
-            calibration=MapErrors(trials.n_tiles, residuals, whole.sigma, whole.hdi68, whole.sigma_l.mean(axis=0)),
-        )
-    pulls = [trials.coverage(replace(model, calibration=None), area).pulls for area in areas]
-    return replace(
-        model, calibration=Widening.learn(trials.n_tiles, pulls, list((trials.misfit / trials.n_features).T))
-    )
+    missed = model.discrepancy and replace(model.discrepancy, counts=0.0, beams=math.inf)
+    return model.calibrated_by(run_trials(replace(model, discrepancy=missed), data, "calibration", work))

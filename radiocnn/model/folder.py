@@ -3,13 +3,17 @@
 import hashlib
 import json
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from radiocnn.model.migration import migrated
+from radiocnn.model.migration import from_format_1
 from radiocnn.model.model import Model
+from radiocnn.model.training import KINDS
+from radiocnn.network.sharing import no_layers
 from radiocnn.runtime.output import whole
 from radiocnn.runtime.records import Arrays, from_record, to_record
 from radiocnn.runtime.refusal import Refusal, reading
@@ -27,7 +31,7 @@ def write_model(model: Model, folder: Path) -> None:
     bare = replace(model, network=model.network.with_weights(()), label="")
     description = to_record(bare, arrays, "model")
     np.savez_compressed(folder / _ARRAYS, allow_pickle=False, **arrays)
-    network = model.network.model
+    network = model.network.model or no_layers()
     # HDF5 crashes the process if the disk fills under it, and Keras gives it only paths: try the room out first.
     (folder / _WEIGHTS).write_bytes(bytes(sum(array.nbytes for array in network.get_weights()) + _HDF5_OVERHEAD_BYTES))
     network.save_weights(folder / _WEIGHTS)
@@ -64,9 +68,11 @@ def read_model(folder: str | Path, label: str | None = None) -> Model:
             raise Refusal(f"{folder} was written by a newer radiocnn; upgrade to read it.")
         if record.get("sha256") not in (None, _checksum(record["model"], folder)):
             raise Refusal(f"{folder} cannot be read as a model, since its files were damaged or edited; copy it again.")
-        model: Model = from_record(Model, migrated(record["model"], record["format_version"]), unpack(folder / _ARRAYS))
-        network = model.network.model
-        network.load_weights(folder / _WEIGHTS)
-        return replace(
-            model, network=model.network.with_weights(tuple(network.get_weights())), label=label or str(folder)
-        )
+        description, arrays = record["model"], unpack(folder / _ARRAYS)
+        if record["format_version"] == 1:
+            description, arrays = from_format_1(description, arrays, folder / _WEIGHTS)
+        model: Model = from_record(reduce(or_, KINDS.values()), description, arrays)
+        if network := model.network.model:
+            network.load_weights(folder / _WEIGHTS)
+            model = replace(model, network=model.network.with_weights(tuple(network.get_weights())))
+        return model.named(label or str(folder))

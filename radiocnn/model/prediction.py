@@ -5,21 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from bayes.least_squares import finite_differences
 from bayes.likelihood import CurveLikelihood
 from bayes.prior import draw_curves
 from radiocnn.calibration.bright import with_bright
-from radiocnn.calibration.stripes import require_no_stripes
 from radiocnn.data.tiles import TILE, TileSums
+from radiocnn.emulation.diagnostics import fit_diagnostics
 from radiocnn.model.compatibility import matching_levels, matching_step
-from radiocnn.model.misfits import require_explained, require_no_clouds
 from radiocnn.model.model import Estimate, Model
-from radiocnn.network.paper import PaperNetwork
-from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Zone
 from radiocnn.preparation.field import Field
-from radiocnn.preparation.levels import measure_levels
+from radiocnn.preparation.levels import Levels, measure_levels
 from radiocnn.preparation.overview import Overview, overview_diagnostics
+from radiocnn.preparation.prepare import Prepared
 from radiocnn.preparation.primary_beam import Fading, require_no_fading
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.counts import Counts
@@ -43,29 +39,40 @@ class Observed:
     fading: Fading | None = None  # of a field that is to be pooled, and tested for it with the others
 
 
-def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
-    """Read a map through the network, or refuse it if its header or its noise is not the model's.
+def reading_of(model: Model, field: Field, in_survey: bool) -> tuple[Field, Levels, int, bool]:
+    """How a model reads a field: its noise levels, its step and whether it is small; or a refusal.
 
     A small field ``in_survey`` is to be pooled with others, so its tiles start where its usable pixels do.
     """
-    if model.calibration is None:
-        raise Refusal(f"The model {model.label} has no error bars yet; run radiocnn calibrate on it.")
     if field.image.frequency_hz is None:
         field = replace(field, image=replace(field.image, frequency_hz=model.survey.frequency_hz))
     step = matching_step(model, field)
     levels = measure_levels(field, step)
-    n_tiles = levels.n_pixels / (step * TILE) ** 2
-    pooled = in_survey and n_tiles < _SMALL_TILES
+    pooled = in_survey and levels.n_pixels / (step * TILE) ** 2 < _SMALL_TILES
     if not pooled:
         require_no_fading([levels.fading], field.name)
-    levels = matching_levels(model, field, levels, step, pooled)
-    preparer, overview, parts = model.preparer, Overview(field.image, step), []
+    return field, matching_levels(model, field, levels, step, pooled), step, pooled
+
+
+def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
+    """Read a map through the network, or refuse it if its header or its noise is not the model's."""
+    if model.calibration is None:
+        raise Refusal(f"The model {model.label} has no error bars yet; run radiocnn calibrate on it.")
+    field, levels, step, pooled = reading_of(model, field, in_survey)
+    preparer, overview, parts, example = model.preparer, Overview(field.image, step), [], {}
+    most_valid = 0.0
     for window, prepared in preparer.windows(field, levels, step, TILE, inset=pooled):
         parts.append(model.network.summarise(prepared))
         overview.add(window, prepared)
+        if model.sees_sources and not in_survey and (n_valid := parts[-1].n_valid).max() > most_valid:
+            most_valid, example = (
+                n_valid.max(),
+                {"sources": _example(model, prepared.tile(int(n_valid.argmax()), TILE))},
+            )
     if not parts or (tiles := TileSums.joined(parts)).n_tiles < _MIN_TILES:
-        need = "one whole tile of 128 x 128 pixels" if isinstance(model.network, PaperNetwork) else "a fifth of a tile"
-        raise Refusal(f"{field.name} has too little usable area, and the model needs {need}; give a larger map.")
+        raise Refusal(
+            f"{field.name} has too little usable area, and the model needs {model.least_area}; give a larger map."
+        )
     mean_pixel_deg2 = overview.area_deg2 / max(overview.n_pixels, 1)
     pixel_ratio = mean_pixel_deg2 / model.survey.pixel_deg2
     meta = {
@@ -74,7 +81,7 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
         "area_deg2": tiles.n_tiles * model.tile_deg2 * pixel_ratio,
         "noise_ujy": levels.scale * model.survey.noise_ujy,
     }
-    shown = overview_diagnostics([overview])
+    shown = overview_diagnostics([overview]) | example
     small = pooled or np.count_nonzero(tiles.n_valid) == 1
     return Observed(
         field.name,
@@ -88,6 +95,11 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
     )
 
 
+def _example(model: Model, tile: Prepared) -> dict[str, Any]:
+    image, density = (one * tile.inner(tile.level) for one in (tile.inner(tile.restored), model.source_density(tile)))
+    return {"image": image, "density": density, "pixel_arcsec": model.survey.pixel_arcsec}
+
+
 def predict(model: Model, observed: Observed, rng: np.random.Generator) -> Counts:
     estimate = checked_estimate(model, observed, rng, N_DRAWS)
     counts = counts_of(model, estimate, observed.pixel_ratio, observed.meta).showing(**observed.diagnostics)
@@ -99,15 +111,7 @@ def with_detected(model: Model, counts: Counts, rng: np.random.Generator) -> Cou
 
 
 def checked_estimate(model: Model, observed: Observed, rng: np.random.Generator, n_draws: int) -> Estimate:
-    """Refused if the simulations cannot explain the map's pooled features."""
-    if isinstance(model.network, PooledNetwork):
-        tiles, nuisances = observed.tiles, model.recipe.simulator.nuisances
-        require_no_stripes(tiles.spectrum, tiles.n_tiles, model.survey, nuisances, model.thresholds, observed.name)
-    estimate = model.estimate(observed.tiles, observed.own_clean, n_draws, rng, observed.small)
-    if estimate.fit is not None:
-        require_explained(model, observed.name, observed.tiles.n_tiles, estimate.fit)
-        require_no_clouds(model, observed.name, observed.tiles, estimate.fit)
-    return estimate
+    return model.checked_estimate(observed.name, observed.tiles, observed.own_clean, n_draws, rng, observed.small)
 
 
 def counts_of(model: Model, estimate: Estimate, pixel_ratio: float, meta: dict[str, Any]) -> Counts:
@@ -123,6 +127,7 @@ def counts_of(model: Model, estimate: Estimate, pixel_ratio: float, meta: dict[s
             meta["noise_ujy"] *= float(np.exp(np.median(values["noise"])))
     response = estimate.fit.response(model.bins.edges_ujy) if estimate.fit else None
     counts = Counts.from_draws(estimate.draws / pixel_ratio, model.prior_draws, model.bins, meta, parameters, response)
+    counts = counts.showing(**fit_diagnostics(estimate.fit, model.bins.edges_ujy)) if estimate.fit else counts
     return _with_curves(counts, model, estimate, pixel_ratio)
 
 
@@ -143,13 +148,8 @@ def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) ->
 
     Its ``fisher_ln_sigma`` is the Fisher forecast for those features, under the prior and before calibration.
     """
-    if not isinstance(model.network, PooledNetwork):
-        raise Refusal(f"The model {model.label} is a paper network, and a forecast needs a pooled one.")
-    zone = Zone(model.network.mean_features(model.prior.centre), area_deg2 / model.tile_deg2, np.ones(1))
-    estimate = model.posterior([zone], False, N_DRAWS, rng)
+    estimate = model.forecast(area_deg2, N_DRAWS, rng)
     assert estimate.fit is not None
-    ln_n = finite_differences(lambda z: np.log(model.prior.curves(z).integrate(model.bins.edges_ujy) + 1e-30))
-    slopes = ln_n(estimate.fit.best_count_z[None])[0]
     meta = {
         "method": "forecast",
         "model": model.label,
@@ -157,7 +157,7 @@ def expected_counts(model: Model, area_deg2: float, rng: np.random.Generator) ->
         "inputs": {},
         "frequency_hz": model.survey.frequency_hz,
         "area_deg2": area_deg2,
-        "fisher_ln_sigma": np.sqrt(np.vecdot(slopes @ estimate.fit.count_covariance, slopes)).tolist(),
+        "fisher_ln_sigma": estimate.fit.ln_sigma(model.bins.edges_ujy).tolist(),
     }
     response = estimate.fit.response(model.bins.edges_ujy)
     return _with_curves(

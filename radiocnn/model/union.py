@@ -1,14 +1,9 @@
 """Many fields of one survey as one result.
 
-Each field has its own noise, PSF and clustering, so their pixels together are like no one map. Instead each is fitted
-alone. The union has the features of their mean fit, plus the mean of what those fits left over: where the model is
-linear, that is exactly the mean of their features. It is then fitted as one map of their whole area, with the full
-prior on each nuisance, so that systematic errors do not average away.
-
-A field of a few tiles says too little for that. The tiles of all such fields are pooled, and fitted as one field.
+Each field is counted alone, and the model unites what they share. A field of a few tiles says too little for that. The
+tiles of all such fields are pooled, and counted as one field.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
@@ -17,12 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from radiocnn.data.tiles import TILE, TileSums
-from radiocnn.model.misfits import require_explained
+from radiocnn.data.tiles import TileSums
 from radiocnn.model.model import Model
 from radiocnn.model.prediction import N_DRAWS, Observed, checked_estimate, counts_of, observe, predict, with_detected
-from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Zone
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.fields import Fields, Job, stamps
 from radiocnn.preparation.overview import summed
@@ -125,11 +117,7 @@ def count_field(model: Model, observed: Observed, rng: np.random.Generator) -> d
         "small": observed.small,
         "ln_level": np.average(np.log(used.level), weights=used.n_valid),
     }
-    if (fit := estimate.fit) is None:
-        return found | {"means": tiles.means}
-    if tails := [zone.tails for zone in fit.likelihood.zones if zone.tails is not None]:
-        found["tails"] = np.mean(tails, axis=0)
-    return found | {"count_z": fit.best_count_z, "nuisance_z": fit.best_nuisance_z, "leftover": fit.leftover}
+    return found | model.share(tiles, estimate)
 
 
 def count_union(model: Model, fields: Sequence[Arrays], rng: np.random.Generator) -> Counts:
@@ -140,21 +128,7 @@ def count_union(model: Model, fields: Sequence[Arrays], rng: np.random.Generator
         if key not in ("numbers", "response")
     }
     n_tiles, area_deg2 = (float(sum(field[key] for field in fields)) for key in ("n_tiles", "area_deg2"))
-    own_clean, level = all(field["own_clean"] for field in fields), math.exp(mean["ln_level"])
-    if isinstance(model.network, PooledNetwork):
-        curve = model.prior.curves(mean["count_z"][None])[0]
-        features = model.network.mean_features(curve, mean["nuisance_z"], level) + mean["leftover"]
-        estimate = model.posterior(
-            [Zone(features, n_tiles, np.array([level]), bool(mean["small"]), mean.get("tails"))],
-            own_clean,
-            N_DRAWS,
-            rng,
-        )
-        assert estimate.fit is not None
-        require_explained(model, f"The union of {len(fields)} maps", n_tiles, estimate.fit)
-    else:
-        n_valid = np.array([n_tiles * TILE**2])
-        tiles = TileSums(n_valid, np.outer(n_valid, mean["means"]), np.array([level]), np.empty(0))
-        estimate = model.estimate(tiles, own_clean, N_DRAWS, rng)
+    own_clean = all(field["own_clean"] for field in fields)
+    estimate = model.united(f"The union of {len(fields)} maps", mean, n_tiles, own_clean, N_DRAWS, rng)
     meta = {"frequency_hz": float(mean["frequency_hz"]), "area_deg2": area_deg2}
     return counts_of(model, estimate, area_deg2 / (n_tiles * model.tile_deg2), meta)

@@ -47,6 +47,7 @@ def build_paper(filters: tuple[int, ...], kernel_size: int, dropout: float, leak
 class PaperNetwork:
     name: ClassVar[str] = "paper"
     margin: ClassVar[int] = 0
+    guard: ClassVar[int] = 0
 
     filters: tuple[int, ...]
     kernel_size: int

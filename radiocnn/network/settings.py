@@ -1,6 +1,6 @@
 """Hyperparameters of the two networks. Importing this does not import Keras."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -12,6 +12,9 @@ Rate = Annotated[float, Field(gt=0, le=1e6)]
 
 class PaperSettings(Section):
     """The defaults are the paper's; it does not give the filter counts or the kernel size."""
+
+    network: ClassVar[str] = "paper"
+    architecture: ClassVar[tuple[str, ...]] = ("filters_1", "filters_2", "kernel_size")  # which a parent fixes
 
     filters_1: Size = 16
     filters_2: Size = 32
@@ -25,12 +28,17 @@ class PaperSettings(Section):
 
 
 class PooledSettings(Section):
-    """The first four are about the learned filters, and the rest about the head."""
+    """The last three are about the head, and the others about the dense network."""
 
-    learned_filters: Annotated[int, Field(ge=0, le=16)] = 4
-    filter_tiles: Annotated[int, Field(ge=32, le=50_000)] = 3200
-    epochs: Annotated[int, Field(ge=0, le=1024)] = 5
-    learning_rate: Rate = 3e-3
+    network: ClassVar[str] = "pooled"
+    architecture: ClassVar[tuple[str, ...]] = ("width", "depth", "learned_filters")
+
+    width: Annotated[int, Field(ge=2, le=256)] = 16
+    depth: Annotated[int, Field(ge=0, le=12)] = 4
+    learned_filters: Annotated[int, Field(ge=0, le=128)] = 32
+    filter_tiles: Annotated[int, Field(ge=32, le=1_000_000)] = 3200
+    epochs: Annotated[int, Field(ge=0, le=1024)] = 2
+    learning_rate: Rate = 4e-3
     term_threshold: Annotated[float, Field(ge=0.5, le=100)] = 3.0  # in standard deviations of a useless term's gain
     covariance_classes: Annotated[int, Field(ge=1, le=32)] = 12
     feature_floor: Annotated[float, Field(ge=1e-7, le=1)] = 3e-3  # noise added to each feature, over its own variance

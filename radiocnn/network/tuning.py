@@ -29,10 +29,10 @@ DEFAULT_SPACES: dict[str, dict[str, Any]] = {
         "learning_rate": {"min": 1e-4, "max": 3e-3, "log": True},
     },
     "pooled": {
-        "learned_filters": [0, 4],
-        "term_threshold": {"min": 1.5, "max": 12.0, "log": True},
-        "covariance_classes": [4, 8, 12, 20],
-        "feature_floor": {"min": 1e-5, "max": 1e-2, "log": True},
+        "width": [16, 32],
+        "depth": [2, 4, 6],
+        "learned_filters": [16, 32, 48],
+        "learning_rate": {"min": 1e-3, "max": 1.5e-2, "log": True},
     },
 }
 

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from radiocnn.simulation.clean import peel
+from radiocnn.simulation.clean import LEFT_BY_CLEAN, peel
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.radiomap import robust_rms
@@ -34,6 +34,11 @@ class Thresholds:
     extended_sigma: float = 6.0
     artefact_sigma: float = 6.5
     noisy_sigma: float = 5.0
+
+    @property
+    def left_ujy(self) -> float:
+        """The flux that a brighter source keeps."""
+        return LEFT_BY_CLEAN * self.peel_ujy
 
     @classmethod
     def of(cls, survey: Survey, bins: FluxBins) -> "Thresholds":

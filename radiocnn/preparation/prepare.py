@@ -26,12 +26,14 @@ class Prepared:
     """A part of a map, divided by its noise ``level``. Each array has a margin of ``margin`` pixels all round.
 
     ``restored`` and ``residual`` follow the imager's conventions. ``peeled`` is the restored map less its median,
-    with every peak taken down to one threshold. ``valid`` is false on masks, and near blanks.
+    with every peak taken down to one threshold, and ``peaks`` is what that took. ``valid`` is false on masks, and near
+    blanks.
     """
 
     restored: np.ndarray
     residual: np.ndarray
     peeled: np.ndarray
+    peaks: np.ndarray
     valid: np.ndarray
     blank: np.ndarray
     level: np.ndarray
@@ -41,6 +43,13 @@ class Prepared:
         """One of the arrays without its margin. An even ``level`` comes back at full size."""
         ny, nx = self.valid.shape
         return np.broadcast_to(array, (ny, nx))[self.margin : ny - self.margin, self.margin : nx - self.margin]
+
+    def tile(self, number: int, side: int) -> "Prepared":
+        """One square of the inner part, counted row by row, with its margin."""
+        top, left = (side * n for n in divmod(number, self.inner(self.valid).shape[1] // side))
+        place = np.s_[top : top + side + 2 * self.margin, left : left + side + 2 * self.margin]
+        arrays = {name: one[place] for name, one in vars(self).items() if np.shape(one) == self.valid.shape}
+        return replace(self, **arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +70,8 @@ class Preparer:
         level = np.atleast_2d(np.float32(level))
         arrays = self._finish(restored / level, residual / level, np.zeros(restored.shape, bool))
         level = np.pad(level, self.margin * (level.size > 1), "wrap")
-        restored, residual, peeled, valid, blank = (np.pad(array, self.margin, "wrap") for array in arrays)
-        return Prepared(restored, residual, peeled, valid, blank, level, self.margin)
+        restored, residual, peeled, peaks, valid, blank = (np.pad(array, self.margin, "wrap") for array in arrays)
+        return Prepared(restored, residual, peeled, peaks, valid, blank, level, self.margin)
 
     def windows(
         self, field: Field, levels: Levels, step: int, multiple: int = 1, inset: bool = False
@@ -100,10 +109,9 @@ class Preparer:
                 restored, residual = redone.restored, redone.residual
         start = border - self.margin
         kept = np.s_[start : start + window.ny + 2 * self.margin, start : start + window.nx + 2 * self.margin]
-        restored, residual, peeled, valid, blank = (array[kept] for array in self._finish(restored, residual, blank))
-        return Prepared(
-            restored, residual, peeled, valid, blank, level if level.size == 1 else level[kept], self.margin
-        )
+        restored, residual, peeled, peaks, valid, blank = (one[kept] for one in self._finish(restored, residual, blank))
+        level = level if level.size == 1 else level[kept]
+        return Prepared(restored, residual, peeled, peaks, valid, blank, level, self.margin)
 
     def _finish(self, restored: np.ndarray, residual: np.ndarray | None, blank: np.ndarray) -> tuple[np.ndarray, ...]:
         survey = self.survey
@@ -118,7 +126,7 @@ class Preparer:
         if residual is None:
             zero = peeled[~blank].mean(dtype=float) if not survey.true_zero_level else -np.median(sample)
             restored, residual = zeroed - np.float32(zero), peeled - np.float32(zero)
-        return restored, residual, peeled, valid, blank
+        return restored, residual, peeled, zeroed - peeled, valid, blank
 
 
 def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> Images:

@@ -9,7 +9,7 @@ from scipy import fft
 
 from radiocnn.simulation.clean import LEFT_BY_CLEAN, clean
 from radiocnn.simulation.gridding import source_transform
-from radiocnn.simulation.nuisances import band_modes, broad_scales
+from radiocnn.simulation.nuisances import band_modes, broad_scales, noise_gain, sidelobe_gain
 from radiocnn.simulation.sizes import DOUBLE_BEAMS, N_KINDS, SQUARED_SIZES
 from radiocnn.simulation.skies import Sources
 from radiocnn.simulation.spectra import cut_stamp, gaussian_field, refine, stamp_transform, variance, wave_vectors
@@ -88,10 +88,7 @@ class Imager:
         power += self.ripple_power * (value["ripples"] * survey.noise_ujy * typical_level) ** 2
         if survey.psf is not None or value["far_sidelobes"]:
             shot_noise = float(np.square(uncleaned).sum(dtype=float)) / (shape[0] * shape[1]) + sky.faint_ujy2_per_px
-            # CLEAN's components sit on pixel centres, so they miss the finest detail of bright sources, and a PSF image
-            # is too small to show all the sidelobes of long baselines. Both raise the power toward high frequencies.
-            strength = 1 + value["far_sidelobes"] + value["fine_sidelobes"] * self.q2
-            power += self.far_power * shot_noise * strength * np.exp(self.bands(values["sidelobe_shape"]))
+            power += self.far_power * shot_noise * sidelobe_gain(values, self.q, self.bands)
         sidelobes_k = gaussian_field(power, shape, rng, self.q < _BAND_LIMIT)  # the same modes whatever the sky
         dirty_k += sidelobes_k
         zero_ujy = rng.normal() * value["ripples"] * survey.noise_ujy
@@ -111,10 +108,10 @@ class Imager:
             residual = residual + np.float32(zero_ujy - residual.mean(dtype=float))
         return replace(self.restore(model_k, residual), noise=noise, sidelobes_k=sidelobes_k)
 
-    def bands(self, amplitudes: np.ndarray) -> np.ndarray | float:
+    def bands(self, amplitudes: np.ndarray) -> np.ndarray | np.float32:
         """A smooth function of spatial frequency."""
         if not amplitudes.any():
-            return 0.0
+            return np.float32(0)
         if len(amplitudes) not in self._modes:
             self._modes[len(amplitudes)] = band_modes(self.q, len(amplitudes))
         return np.tensordot(amplitudes.astype(np.float32), self._modes[len(amplitudes)], 1)
@@ -136,10 +133,7 @@ class Imager:
 
     def noise(self, values: dict[str, np.ndarray], level: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
         """A source-free image."""
-        power = self.noise_power * np.exp(self.bands(values["noise_shape"]))
-        if broad := float(values["broad_noise"][0]):
-            power = power * (1 + broad * broad_scales(self.q))
-        noise_k = gaussian_field(power, self.shape, rng)
+        noise_k = gaussian_field(self.noise_power * noise_gain(values, self.q, self.bands), self.shape, rng)
         noise = fft.irfft2(noise_k, self.shape)
         if spread := float(values["fine_tails"][0]):
             fine = fft.irfft2(noise_k * (1 - broad_scales(self.q * 0.4 / _FINE_CYCLES)), self.shape)

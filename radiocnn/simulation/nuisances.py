@@ -4,6 +4,7 @@ The fields of ``Nuisances`` are the one table of them. The recipe's schema, the 
 each are derived from it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -34,6 +35,7 @@ class Nuisance:
     The ``prior`` of width w is ``normal`` with that sd, ``two-sided`` (uniform from -w to w), ``uniform`` from 0 to
     w, or uniform in its ``root``. The effect on a map goes as the ``order``-th power of that uniform variable.
     ``usual`` is the width for a real map with and without the file that it ``needs``, and ``most`` a recipe's limit.
+    A normal one acts nearly in proportion up to the width ``linear``, so the head's maps may explore that far.
     """
 
     meaning: str
@@ -43,6 +45,7 @@ class Nuisance:
     needs: Literal["psf", "noise_map"] = "psf"
     order: int = 1
     n_modes: int = 1
+    linear: float = 0.0
     shapes_sources: bool = False  # it changes the image of a source, and so P(D)'s beam
 
     def value(self, z: np.ndarray) -> np.ndarray:
@@ -82,20 +85,27 @@ class Nuisances:
     ``order`` is that of their standard normal variables. It is stored, so it outlasts any change of the table.
     """
 
-    noise: float = _row("ln of the noise level", "normal", 0.3, (0.04, 0.1), "noise_map")
+    noise: float = _row("ln of the noise level", "normal", 0.3, (0.04, 0.1), "noise_map", linear=0.08)
     noise_shape: float = _row(
-        "ln of the noise power in five bands", "normal", 0.5, (0.03, 0.25), "noise_map", n_modes=N_NOISE_MODES
+        "ln of the noise power in five bands",
+        "normal",
+        0.5,
+        (0.03, 0.25),
+        "noise_map",
+        n_modes=N_NOISE_MODES,
+        linear=0.14,
     )
     sidelobe_shape: float = _row(
-        "ln of the far sidelobes' power in five bands", "normal", 0.5, (0.25, 0.0), n_modes=N_NOISE_MODES
+        "ln of the far sidelobes' power in five bands", "normal", 0.5, (0.25, 0.0), n_modes=N_NOISE_MODES, linear=0.33
     )
-    beam_width: float = _row("ln of the beam's width", "normal", 0.1, (0.005, 0.015), shapes_sources=True)
+    beam_width: float = _row("ln of the beam's width", "normal", 0.1, (0.005, 0.015), linear=0.015, shapes_sources=True)
     psf_shape: float = _row(
         "ln of the PSF's transform in three bands",
         "normal",
         0.3,
         (0.01, 0.12),
         n_modes=N_PSF_MODES,
+        linear=0.04,
         shapes_sources=True,
     )
     clean_depth: float = _row("ln of CLEAN's threshold", "normal", 0.5, (0.3, 0.3), shapes_sources=True)
@@ -172,6 +182,11 @@ class Nuisances:
         starts = {name: self.names.index(name) for name in self.names}
         return {name: slice(start, start + TABLE[name].n_modes) for name, start in starts.items()}
 
+    @property
+    def exploring(self) -> np.ndarray:
+        """For each of ``names``, the factor that widens its prior as far as it is linear."""
+        return np.array([max(TABLE[name].linear / getattr(self, name), 1) for name in self.names])
+
     def without(self, *names: str) -> "Nuisances":
         off: dict[str, Any] = dict.fromkeys(names, 0.0)
         return replace(self, **off)
@@ -202,6 +217,22 @@ def band_modes(cycles_per_beam: np.ndarray, n_modes: int) -> np.ndarray:
     """Overlapping bumps from 0 to 1.2 cycles per beam, (n_modes, ...)."""
     centres = np.linspace(0, 1.2, n_modes).tolist()
     return np.array([np.exp(-np.minimum(((cycles_per_beam - centre) / centres[1]) ** 2, 30)) for centre in centres])
+
+
+def noise_gain(values: Values, q: np.ndarray, bands: Callable[[np.ndarray], Any]) -> np.ndarray:
+    """The factor on the noise's power at ``q`` cycles per beam, bar ``noise``. ``bands`` sums ``band_modes`` there."""
+    gain, broad = np.exp(bands(values["noise_shape"])), values["broad_noise"].astype(q.dtype)
+    return gain * (1 + broad * broad_scales(q)) if broad.any() else gain
+
+
+def sidelobe_gain(values: Values, q: np.ndarray, bands: Callable[[np.ndarray], Any]) -> np.ndarray:
+    """The same for the far sidelobes.
+
+    CLEAN's components sit on pixel centres, so they miss the finest detail of bright sources, and a PSF image is too
+    small to show all the sidelobes of long baselines. Both raise the power toward high frequencies.
+    """
+    far, fine = (values[name].astype(q.dtype) for name in ("far_sidelobes", "fine_sidelobes"))
+    return (1 + far + fine * q**2) * np.exp(bands(values["sidelobe_shape"]))
 
 
 def broad_scales(cycles_per_beam: np.ndarray) -> np.ndarray:

@@ -11,7 +11,16 @@ from bayes.curve import CountCurve
 from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.simulation.imaging import Emission, Images, imager
 from radiocnn.simulation.nuisances import Nuisances
-from radiocnn.simulation.skies import Sky, SourceList, Sources, density_field, draw_fluxes, draw_kinds, scatter
+from radiocnn.simulation.skies import (
+    Sky,
+    SourceList,
+    Sources,
+    density_field,
+    draw_fluxes,
+    draw_kinds,
+    roughened,
+    scatter,
+)
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.bins import FluxBins
 
@@ -46,6 +55,9 @@ class Simulator:
 
     Each map's noise is the survey's times a level that is log-uniform over ``levels``. Within a map it varies by
     the factor ``noise_contrast``, as in a primary-beam-corrected mosaic.
+
+    An ``exploring`` simulator draws rougher counts than the prior does, and wider nuisances. A map hardly shows either,
+    so within the prior an emulator would learn their slopes mostly from noise, and take that noise for information.
     """
 
     survey: Survey
@@ -56,6 +68,7 @@ class Simulator:
     seed: int = 0
     levels: tuple[float, ...] = (1.0, 1.0)
     noise_contrast: float = 1.0
+    exploring: bool = False
 
     @property
     def faintest_ujy(self) -> float:
@@ -91,6 +104,8 @@ class Simulator:
         rng = self.generator(split, k)
         curve = self.sky.draw(rng)
         nuisance_z = rng.standard_normal(len(self.nuisances.names))
+        if self.exploring:
+            curve, nuisance_z = roughened(curve, rng), nuisance_z * self.nuisances.exploring
         truth = Truth(curve, nuisance_z, math.exp(rng.uniform(*np.log(self.levels))))
         values = self.nuisances.values(nuisance_z) | {
             name: np.atleast_1d(value) for name, value in (fixed or {}).items()

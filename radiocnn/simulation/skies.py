@@ -15,6 +15,7 @@ from radiocnn.simulation.spectra import gaussian_field, variance, wave_vectors
 CLUSTERING_SLOPE = 0.8
 _CELL_PX = 2  # the density of sources is constant over cells of this side
 _FLUX_STEPS_PER_DEX, _KIND_STEPS_PER_DEX = 100, 20
+_ROUGH_STEP = 0.55  # in ln S
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,12 @@ class SourceList:
 
 
 Sky = CountPrior | Family | SourceList
+
+
+def roughened(curve: CountCurve, rng: np.random.Generator) -> CountCurve:
+    """Times independent factors, whose mean is one, at fluxes a little more than a bin apart."""
+    nodes = np.arange(curve.ln_s[0] - rng.random() * _ROUGH_STEP, curve.ln_s[-1] + _ROUGH_STEP, _ROUGH_STEP)
+    return curve.times(np.interp(curve.ln_s, nodes, rng.uniform(0.05, 1.95, len(nodes))))
 
 
 def clustering_power(k2: np.ndarray, pixel_arcsec: float, w_1deg: float) -> np.ndarray:

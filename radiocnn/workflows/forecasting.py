@@ -13,7 +13,7 @@ from radiocnn.sky.counts import Counts
 from radiocnn.sky.units import Amount, value_in
 from radiocnn.workflows.delivery import Delivery
 from radiocnn.workflows.keeping import load_model, shipped_names
-from radiocnn.workflows.measuring import train_head
+from radiocnn.workflows.measuring import train_for
 from radiocnn.workflows.options import documented
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def forecast(
     if recipe:
         small = replace(recipe.resized(pixels=512, train=training_maps), test_pixels=None)
         with cluster(workers, scheduler, small.bytes_per_map), work_folder("forecast", recipe_digest(small)) as work:
-            model = train_head(small, "pooled", True, delivery.seed, work)[0].named(
+            model = train_for(small, "pooled", True, delivery.seed, work)[0].named(
                 f"trained for {Path(recipe.name).name}"
             )
     else:

@@ -1,5 +1,6 @@
 """``radiocnn infer``: counts from a trained model, for one map or many."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,7 @@ def infer(
     unit: str | None = None,
     beam: Beam | Amount | None = None,
     bin_edges: Amount | None = None,
+    source_map: bool = False,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,
@@ -65,7 +67,10 @@ def infer(
     jobs, delivery = survey_job(locals())
     fields = open_fields(jobs, field_list is not None)
     loaded = load_model(model)
+    from radiocnn.model.source_maps import require_source_maps, write_source_maps
     from radiocnn.model.union import count_fields
 
+    if source_map:
+        require_source_maps(loaded)
     with cluster(workers, scheduler), count_fields(loaded, fields, jobs, delivery.seed) as counts:
-        return delivery.deliver(counts)
+        return delivery.deliver(counts, partial(write_source_maps, loaded, fields) if source_map else None)

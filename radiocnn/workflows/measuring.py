@@ -3,7 +3,6 @@
 import math
 import tempfile
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,7 @@ from radiocnn.preparation.fields import Fields, Maps, open_fields
 from radiocnn.preparation.matching import match_survey
 from radiocnn.registry.runs import recording
 from radiocnn.runtime.parallel import cluster
+from radiocnn.runtime.refusal import Refusal
 from radiocnn.runtime.work import work_folder
 from radiocnn.simulation.priors import central_counts, count_prior
 from radiocnn.simulation.simulator import Simulator
@@ -29,7 +29,7 @@ from radiocnn.sky.counts import Counts
 from radiocnn.sky.counttable import TableLike, read_count_table
 from radiocnn.sky.units import Amount
 from radiocnn.workflows.delivery import Delivery, survey_job
-from radiocnn.workflows.keeping import load_model, register, require_names
+from radiocnn.workflows.keeping import register, require_names
 from radiocnn.workflows.model_runs import FEWEST_MAPS, assess_and_register, log_data, name_from
 from radiocnn.workflows.options import documented
 
@@ -37,10 +37,10 @@ if TYPE_CHECKING:
     from radiocnn.model.model import Model
     from radiocnn.network.training import History
 
-_FILTER_MODEL = "emu-paper"
 _MAPS_PER_TILE = 50  # training maps for each tile of the user's map, within the limits below
 _TRAINING_MAPS, _QUICK_MAPS, _PAPER_MAPS = (2500, 8000), 1000, 500
 _CALIBRATION_MAPS, _QUICK_CALIBRATION_MAPS = 100, 40
+_QUICK_EPOCHS = {"pooled": 0, "paper": 8}
 _LARGEST_TEST_SIDE, _QUICK_TEST_SIDE = 12, 8  # in tiles
 _UNEVEN_NOISE = 0.08  # the error of a noise level that has to be estimated from the map
 
@@ -71,6 +71,7 @@ def measure(
     prior_table: TableLike | None = None,
     widen: float = FitSettings.widen,
     bin_edges: Amount | None = None,
+    source_map: bool = False,
     to_frequency: Amount | None = None,
     spectral_index: float = Delivery.spectral_index,
     flux_scale_error: float = Delivery.flux_scale_error,
@@ -100,6 +101,8 @@ def measure(
     >>> counts = radiocnn.measure("restored.fits", residual="residual.fits", psf="psf.fits", name="deep")
     """
     jobs, delivery = survey_job(locals())
+    if source_map and network == "paper":
+        raise Refusal("The paper's network predicts no map of sources; leave out --source-map or --network.")
     bins = FluxBins.parse(flux_range) if flux_range is not None else None
     fields = open_fields(jobs, field_list is not None)
     name = name or name_from(str(field_list if isinstance(field_list, str | Path) else fields.first.name), "-model")
@@ -108,6 +111,7 @@ def measure(
     if training_maps or network == "paper":
         recipe = recipe.resized(train=training_maps or _PAPER_MAPS // (4 if quick else 1))
     from radiocnn.model.evaluation import calibrated
+    from radiocnn.model.source_maps import write_source_maps
     from radiocnn.model.training import settings_of
     from radiocnn.model.union import count_fields
     from radiocnn.report.calibration_report import write_calibration_report
@@ -120,13 +124,19 @@ def measure(
         recording(f"measure {name}", memo=work / "run") as run,
     ):
         log_data(run, recipe, network=network, quick=quick, seed=delivery.seed)
-        model, history = train_head(recipe, network, quick, delivery.seed, work)
+        model, history = train_for(recipe, network, quick, delivery.seed, work)
         run.log_curves(history)
         model = calibrated(model, recipe, work).named(name)
         with count_fields(model, fields, jobs, delivery.seed) as counts:  # exactly as infer would
             assessment = None if quick else assess_and_register(model, recipe, run, work, name, alias)
             model = assessment.model if assessment else register(model, run, name, alias, provisional=True)
-            extras = partial(write_calibration_report, assessment, name="calibration.html") if assessment else None
+
+            def extras(folder: Path) -> None:
+                if assessment:
+                    write_calibration_report(assessment, folder, "calibration.html")
+                if source_map:
+                    write_source_maps(model, fields, folder)
+
             counts = delivery.deliver(counts.noting(model=model.label), extras)
         with tempfile.TemporaryDirectory() as folder:
             write_result(counts, Path(folder))
@@ -157,11 +167,9 @@ def matched_recipe(fields: Fields, bins: FluxBins | None, settings: FitSettings,
     return Recipe(Path(fields.name).name, simulator, n_maps, test_pixels=side * TILE)
 
 
-def train_head(recipe: Recipe, network: str, quick: bool, seed: int, work: Path) -> "tuple[Model, History]":
-    """The pooled network's learned filters act on whitened maps, so the shipped model's serve any survey."""
+def train_for(recipe: Recipe, network: str, quick: bool, seed: int, work: Path) -> "tuple[Model, History]":
+    """A ``quick`` pooled model keeps the shipped weights of the dense network as they are."""
     from radiocnn.model.training import settings_of, suited, train_model
 
-    if network == "paper":
-        return train_model(recipe, settings_of(network, {"epochs": 8} if quick else None), seed, work)
-    parent = load_model(_FILTER_MODEL)
-    return train_model(suited(recipe, network), settings_of(network, {"epochs": 0}, parent), seed, work, parent)
+    settings = settings_of(network, {"epochs": _QUICK_EPOCHS[network]} if quick else None)
+    return train_model(suited(recipe, network), settings, seed, work)

@@ -63,6 +63,8 @@ noise : str or Quantity
     The noise level, such as 16uJy, if it is known.
 bin_edges : Quantity, str or list
     Report the counts in these bins, such as 10,20,50,100uJy. The fit is the same.
+source_map : bool
+    Also write source_map.fits: the flux of sources that the network predicts in each pixel, in Jy.
 to_frequency : str or Quantity
     Report the counts at this frequency, such as 1.4GHz.
 spectral_index : float

@@ -1,101 +1,24 @@
-"""The pooled network's head: the mean and covariance of the pooled features for any sky.
-
-Pooled features are averages, so they are Gaussian about a mean that does not depend on the area, with a covariance
-that falls as one over it. Learning those two, rather than the posterior itself, lets small simulated maps teach one
-model for every area, and leaves a misfit by which foreign maps are known.
-"""
+"""Fitting the head to the features of simulated maps."""
 
 import math
-from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
-import numba
 import numpy as np
 from scipy import linalg, optimize
 
+from radiocnn.emulation.emulator import Emulator, polynomial_basis, relative
 from radiocnn.network.settings import PooledSettings
 
 _ORDER = 4
-_TAME = 3.0  # products are of variables that grow only logarithmically past this many standard deviations
 _CLASS_VARIABLES = 4
 _OUTLIER = 1.6  # maps that scatter more than this, per feature, lose weight
 _MAPS_PER_CLASS, _MAPS_PER_TERM = 40, 8
 
 
-@dataclass(frozen=True, eq=False)
-class Emulator:
-    """Features, whitened by the scatter of one tile, as a sparse polynomial in the inputs.
-
-    ``variables`` turns standardised inputs into the directions that matter most, followed by the inputs that may
-    multiply them. Each row of ``terms`` names up to four of those variables, with -1 for none.
-    """
-
-    n_sums: int
-    brightness: np.ndarray
-    input_mean: np.ndarray
-    variables: np.ndarray
-    n_linear: int
-    terms: np.ndarray
-    amplitudes: np.ndarray  # (n_basis, rank)
-    modes: np.ndarray  # (rank, n_features)
-    feature_mean: np.ndarray
-    whitening: np.ndarray
-    leverage: np.ndarray  # the basis times this has the emulator's own variance, in units of one tile's, as its square
-    max_leverage: float
-    class_centres: np.ndarray
-    class_scale: np.ndarray
-    class_covariances: np.ndarray  # of one tile, since brighter skies scatter more
-
-    def latent(self, inputs: np.ndarray) -> np.ndarray:
-        return (_relative(inputs, self.n_sums, self.brightness) - self.input_mean) @ self.variables
-
-    def basis(self, inputs: np.ndarray) -> np.ndarray:
-        return _basis(self.latent(inputs), self.n_linear, self.terms)
-
-    def whitened(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.feature_mean) @ self.whitening
-
-    def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """The mean whitened features for each row of ``inputs``."""
-        return self.basis(inputs) @ self.amplitudes @ self.modes
-
-    def features(self, inputs: np.ndarray) -> np.ndarray:
-        """The mean features of one sky, in their own units."""
-        return self.feature_mean + linalg.solve(self.whitening.T, self.predict(inputs[None])[0])
-
-    def ignoring(self, features: np.ndarray) -> "Emulator":
-        """The same head, blind to the features that this mask picks."""
-        rows = self.whitening[features]
-        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-        return replace(self, class_covariances=self.class_covariances + 1e6 * rows.T @ rows)
-
-    def covariance(self, inputs: np.ndarray, n_tiles: float) -> np.ndarray:
-        """Of the whitened features of ``n_tiles`` tiles, with the emulator's own error, for one sky."""
-        position = self.latent(inputs[None])[0, : len(self.class_scale)] * self.class_scale
-        distances = np.linalg.norm(self.class_centres - position, axis=1)
-        weights = (distances.min() / np.maximum(distances, 1e-12) + 1e-12) ** 6
-        own = min(float(((self.basis(inputs[None]) @ self.leverage) ** 2).sum()), self.max_leverage)
-        return np.tensordot(weights / weights.sum(), self.class_covariances, 1) * (1 / n_tiles + own)
-
-
-@numba.njit(cache=True, fastmath=True)
-def _basis(variables: np.ndarray, n_linear: int, terms: np.ndarray) -> np.ndarray:
-    basis = np.ones((len(variables), 1 + n_linear + len(terms)))
-    tamed = np.ones(variables.shape[1] + 1)
-    for i, row in enumerate(variables):
-        for j, value in enumerate(row):
-            tamed[j] = value if abs(value) < _TAME else math.copysign(_TAME + math.log1p(abs(value) - _TAME), value)
-        basis[i, 1 : 1 + n_linear] = row[:n_linear]
-        for j in range(len(terms)):
-            basis[i, 1 + n_linear + j] = (
-                tamed[terms[j, 0]] * tamed[terms[j, 1]] * tamed[terms[j, 2]] * tamed[terms[j, 3]]
-            )
-    return basis
-
-
 def fit_emulator(
     inputs: np.ndarray,
     n_sums: int,
+    n_bands: int,
     n_valid: np.ndarray,
     features: np.ndarray,
     ln_powers: np.ndarray,
@@ -104,7 +27,8 @@ def fit_emulator(
 ) -> Emulator:
     """From each map's ``inputs``, ``features`` and ``ln_powers``, and its tiles' ``n_valid`` and ``pulls``.
 
-    Those are (maps, tiles) and (maps, tiles, n). Inputs past the first ``n_sums`` may enter products on their own.
+    Those are (maps, tiles) and (maps, tiles, n). Inputs past the first ``n_sums`` may enter products on their own,
+    and the last ``n_bands`` are powers.
     """
     from sklearn.cluster import KMeans
 
@@ -122,7 +46,7 @@ def fit_emulator(
     whitening = linalg.inv(linalg.cholesky(tile_covariance(np.arange(len(area)))))
     targets = (features - features.mean(axis=0)) @ whitening
     brightness = _brightness(inputs, ln_powers)
-    inputs = _relative(inputs, n_sums, brightness)
+    inputs = relative(inputs, n_sums, n_bands, brightness)
     variables, n_linear, strengths = _variables(inputs, n_sums, targets)
     latent = (inputs - inputs.mean(axis=0)) @ variables
 
@@ -139,7 +63,7 @@ def fit_emulator(
 
     # Twice: what a first fit leaves shows the scatter that neighbouring tiles share, and the maps that scatter most.
     candidates = _candidate_terms(n_linear, latent.shape[1])
-    basis = _basis(latent, n_linear, candidates)
+    basis = polynomial_basis(latent, n_linear, candidates)
     stretch = np.eye(len(whitening))
     for threshold in (4 * settings.term_threshold, settings.term_threshold):
         scaled = np.linalg.solve(stretch, (targets * weights).T).T
@@ -169,6 +93,7 @@ def fit_emulator(
         classes.cluster_centers_,
         class_scale,
         (stretch @ np.array(covariances) @ stretch).astype(np.float32),
+        n_bands,
     )
 
 
@@ -185,15 +110,6 @@ def _brightness(inputs: np.ndarray, ln_powers: np.ndarray) -> np.ndarray:
         weights = optimize.nnls(design / scale, np.ones(len(inputs)), maxiter=2000)[0] / scale
         columns.append(weights[1:] / max(weights[0], 0.05 * float(np.median(power))))
     return np.column_stack(columns)
-
-
-def _relative(inputs: np.ndarray, n_sums: int, brightness: np.ndarray) -> np.ndarray:
-    """The counts as shares of the map's variance, and the logs of the powers. Shares stay bounded in any sky."""
-    powers = 1 + inputs @ brightness
-    sums, clustered_flux, nuisances = np.split(inputs, [n_sums, n_sums + 1], axis=1)
-    variance = powers[:, :1]
-    ln_powers = np.log(np.hstack([variance, powers[:, 1:] / variance]))
-    return np.hstack([sums / variance, clustered_flux / np.sqrt(variance), ln_powers, nuisances])
 
 
 def _excess_scatter(residuals: np.ndarray) -> np.ndarray:

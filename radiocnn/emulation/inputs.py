@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayes.curve import CountCurve
+from radiocnn.emulation.bands import Bands
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.simulator import Simulator
 
@@ -20,12 +21,15 @@ class Inputs:
     The sums are linear in the counts, as every cumulant of a map is. The total flux shows only through clustering, and
     given alone it would seem to tell of the faintest bins in any map. A map at ``level`` times the survey's noise is
     divided by that, so its sources look fainter.
+
+    Last come the ``bands``' powers, if there are any. The nuisances that act only through those are left out.
     """
 
     ln_nodes: np.ndarray
     limit_ujy: float  # brighter sources are peeled down to about this
     nuisances: Nuisances
     blocks: tuple[str, ...] = _BLOCKS  # in order: a sum for each node, two numbers, and ``nuisances.names``
+    bands: Bands | None = None
 
     def __post_init__(self) -> None:
         if self.blocks != _BLOCKS:
@@ -35,7 +39,14 @@ class Inputs:
     def of(cls, simulator: Simulator, limit_ujy: float) -> "Inputs":
         start, bend = math.log10(simulator.faintest_ujy) - _FINE_DEX, math.log10(2 * limit_ujy)
         fine = np.arange(start, bend, _FINE_DEX)
-        return cls(np.r_[fine, fine[-1] + _COARSE_DEX * np.arange(1, 5)] * math.log(10), limit_ujy, simulator.nuisances)
+        ln_nodes = np.r_[fine, fine[-1] + _COARSE_DEX * np.arange(1, 5)] * math.log(10)
+        return cls(
+            ln_nodes, limit_ujy, simulator.nuisances, bands=Bands.of(simulator.survey, simulator.nuisances, limit_ujy)
+        )
+
+    @property
+    def n_bands(self) -> int:
+        return len(self.bands.q) if self.bands else 0
 
     @property
     def n_sums(self) -> int:
@@ -43,18 +54,24 @@ class Inputs:
         return len(self.ln_nodes) + 1
 
     def weights(self, ln_s: np.ndarray, level: float) -> np.ndarray:
-        """(n_knots, n_sums), which takes dN/dlnS at evenly spaced knots to the sums and the total flux."""
+        """Takes dN/dlnS at evenly spaced knots to the sums, the total flux, and the shot noises that bands need."""
         seen = ln_s - math.log(level)
         flux = np.minimum(np.exp(seen), self.limit_ujy) / self.limit_ujy
         hats = np.column_stack([np.interp(seen, self.ln_nodes, row) for row in np.eye(len(self.ln_nodes))])
+        shot = np.minimum(np.exp(seen)[:, None], self.bands.limits_ujy if self.bands else np.empty(0)) ** 2
         widths = np.gradient(ln_s) * np.r_[0.5, np.ones(len(ln_s) - 2), 0.5]
-        return np.column_stack([hats * flux[:, None] ** 2, flux]) * widths[:, None]
+        return np.column_stack([hats * flux[:, None] ** 2, flux, shot]) * widths[:, None]
 
     def of_map(self, curve: CountCurve, nuisance_z: np.ndarray, level: float) -> np.ndarray:
-        return self.joined(np.exp(curve.ln_n) @ self.weights(curve.ln_s, level), self.nuisances.effects(nuisance_z))
+        return self.joined(np.exp(curve.ln_n) @ self.weights(curve.ln_s, level), nuisance_z)
 
-    def joined(self, weighted: np.ndarray, effects: np.ndarray) -> np.ndarray:
-        """From the counts times ``weights``, and the nuisances' effects, along the last axis."""
-        flux = weighted[..., -1:]
-        clustered = flux * (effects @ [name == "clustering" for name in self.nuisances.names])[..., None]
-        return np.concatenate([weighted[..., :-1], clustered * flux, clustered, effects], axis=-1)
+    def joined(self, weighted: np.ndarray, nuisance_z: np.ndarray) -> np.ndarray:
+        """From the counts times ``weights``, and the nuisances' standard normal variables, along the last axis."""
+        names, effects = self.nuisances.names, self.nuisances.effects(nuisance_z)
+        sums, flux, shot = np.split(weighted, [self.n_sums - 1, self.n_sums], axis=-1)
+        clustered = flux * (effects @ [name == "clustering" for name in names])[..., None]
+        if self.bands is None:
+            return np.concatenate([sums, clustered * flux, clustered, effects], axis=-1)
+        others = effects[..., [i for i, name in enumerate(names) if name not in self.bands.nuisances]]
+        powers = self.bands.powers(shot, self.nuisances.values(nuisance_z))
+        return np.concatenate([sums, clustered * flux, clustered, others, powers], axis=-1)

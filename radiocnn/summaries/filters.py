@@ -1,6 +1,8 @@
 """The pooled network's fixed filters, designed from the survey's beam and noise."""
 
 import math
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import fft, linalg
@@ -25,12 +27,33 @@ FILTER_NAMES = (
 FINE_FILTERS = ("the sharpened map", "scales of 1.2 beams", "the finest scales")
 
 
-def half_width(survey: Survey) -> int:
-    return math.ceil(1.7 * survey.beam.bmaj_arcsec / survey.pixel_arcsec)
+@dataclass(frozen=True, eq=False)
+class FilterBank:
+    """``kernels`` is (size, size, n_filters)."""
+
+    kernels: np.ndarray
+
+    @property
+    def half_width(self) -> int:
+        return len(self.kernels) // 2
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        """The image's correlation with each kernel, wherever that lies wholly inside it: (n_filters, ny, nx)."""
+        shape = tuple(fft.next_fast_len(n, real=True) for n in image.shape)
+        (ny, nx), transform = (n - 2 * self.half_width for n in image.shape), fft.rfft2(image, shape)
+        filtered = np.empty((self.kernels.shape[2], ny, nx), np.float32)
+        for output, response in zip(filtered, _responses(self, shape), strict=True):
+            output[:] = fft.irfft2(transform * response, shape, overwrite_x=True)[:ny, :nx]
+        return filtered
 
 
-def design_filters(survey: Survey, limit_ujy: float) -> np.ndarray:
-    """(size, size, 8): linear, band-limited, of zero sum, and with unit output variance for a T-RECS-like sky.
+@lru_cache(maxsize=8)
+def _responses(bank: FilterBank, shape: tuple[int, ...]) -> np.ndarray:
+    return fft.rfft2(np.moveaxis(bank.kernels, 2, 0), shape).conj()
+
+
+def design_filters(survey: Survey, limit_ujy: float) -> FilterBank:
+    """Eight filters: linear, band-limited, of zero sum, and with unit output variance for a T-RECS-like sky.
 
     Noise and confusion have different spectra, so each filter sees them in another proportion. Zero sums make every
     feature blind to the zero level.
@@ -57,11 +80,11 @@ def design_filters(survey: Survey, limit_ujy: float) -> np.ndarray:
     wanted += [white * around(centre) for centre in (0.5, 0.8, 1.05)]
 
     # Least squares for the compact kernels whose outputs are nearest to the wanted ones, subject to a zero sum.
-    half = half_width(survey)
+    half = math.ceil(1.7 * survey.beam.bmaj_arcsec / survey.pixel_arcsec)
     dy, dx = (offsets.ravel() for offsets in np.mgrid[-half : half + 1, -half : half + 1])
     gram = fft.irfft2(weight.astype(float), _SHAPE)[dy[:, None] - dy, dx[:, None] - dx]
     targets = [fft.irfft2((weight * response).astype(float), _SHAPE)[dy, dx] for response in wanted]
     *kernels, constant = linalg.solve(gram, np.column_stack([*targets, np.ones(len(dy))]), assume_a="pos").T
     stamps = [(kernel - constant * kernel.sum() / constant.sum()).reshape(2 * half + 1, -1) for kernel in kernels]
     scales = [math.sqrt(variance(total * np.abs(stamp_transform(stamp, _SHAPE)) ** 2, _SHAPE)) for stamp in stamps]
-    return (np.stack(stamps, axis=-1) / scales).astype(np.float32)
+    return FilterBank((np.stack(stamps, axis=-1) / scales).astype(np.float32))

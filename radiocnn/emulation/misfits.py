@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 
-from radiocnn.calibration.widening import Widening
 from radiocnn.data.tiles import TILE, TileSums
-from radiocnn.model.model import Model
-from radiocnn.network.diffuse import CLOUD_BEAMS, cloud_slopes
-from radiocnn.network.pooled import PooledNetwork
-from radiocnn.network.posterior import Fit
+from radiocnn.emulation.clouds import CLOUD_BEAMS, cloud_slopes
+from radiocnn.emulation.posterior import Fit
 from radiocnn.preparation.confusion import expected_power
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.spectra import variance
+from radiocnn.simulation.survey import Survey
 
 _MORE_FILES = "give radiocnn measure this map, with its --psf and --noise-map if there are any"
 _MASK = "radiocnn inspect MAP --out DIR shows artefacts and diffuse emission, which --mask leaves out"
@@ -23,37 +21,32 @@ _CLOUD_OVER_NOISE = 0.25  # in rms; fainter clouds are let through
 _CLOUD_OVER_SOURCES, _CLOUD_OVER_SOURCES_UNKNOWN_PSF = 0.1, 0.3  # errors of the PSF's short spacings look the same
 
 
-def require_explained(model: Model, name: str, n_tiles: float, fit: Fit) -> None:
-    assert isinstance(model.calibration, Widening) and isinstance(model.network, PooledNetwork)
-    largest = model.calibration.largest_misfit(n_tiles, fit.n_features)
-    if fit.misfit <= largest and np.abs(fit.best_nuisance_z).max(initial=0) < _NUISANCE_SIGMA:
+def require_explained(fit: Fit, largest_misfit: float, name: str, model_label: str) -> None:
+    if fit.misfit <= largest_misfit and np.abs(fit.best_nuisance_z).max(initial=0) < _NUISANCE_SIGMA:
         return
-    names = model.recipe.simulator.nuisances.names
+    network = fit.likelihood.network
     suspects = [
         (abs(z), f"its {nuisance.replace('_', ' ')}, which is too {'high' if z > 0 else 'low'}", _MORE_FILES)
-        for z, nuisance in zip(fit.best_nuisance_z, names, strict=True)
+        for z, nuisance in zip(fit.best_nuisance_z, network.inputs.nuisances.names, strict=True)
     ]
     suspects += [
         (abs(pull), f"its {'excess' if pull > 0 else 'lack'} of spread in {feature}", _MASK)
-        for pull, feature in zip(fit.pulls, model.network.feature_names, strict=True)
+        for pull, feature in zip(fit.pulls, network.summaries.names, strict=True)
     ]
     suspects.append((float(np.abs(fit.best_count_z).max()), "its counts", _WIDEN))
     sigma, what, mend = max(suspects)
     raise Refusal(
-        f"{name} is unlike the simulations of the model {model.label} (misfit {fit.misfit:.0f} for "
+        f"{name} is unlike the simulations of the model {model_label} (misfit {fit.misfit:.0f} for "
         f"{fit.n_features} features), most of all in {what} ({sigma:.0f} sigma); {mend}."
     )
 
 
-def require_no_clouds(model: Model, name: str, tiles: TileSums, fit: Fit) -> None:
+def require_no_clouds(fit: Fit, tiles: TileSums, survey: Survey, peel_ujy: float, name: str) -> None:
     """Clustering may add more power than clouds do, and so hide them from the misfit, but not with their spectrum."""
-    assert isinstance(model.network, PooledNetwork)
-    survey, shape = model.survey, (TILE, TILE)
-    confusion_ujy = math.sqrt(variance(expected_power(survey, shape, model.thresholds.peel_ujy)[1], shape))
+    confusion_ujy = math.sqrt(variance(expected_power(survey, (TILE, TILE), peel_ujy)[1], (TILE, TILE)))
     of_sources = _CLOUD_OVER_SOURCES if survey.knows_psf else _CLOUD_OVER_SOURCES_UNKNOWN_PSF
     least_ujy2 = max(_CLOUD_OVER_NOISE * survey.noise_ujy, of_sources * confusion_ujy) ** 2
-    backbone = model.network.backbone
-    slopes = cloud_slopes(backbone.features, tiles.means, backbone.weights[0], survey.fwhm_px, least_ujy2)
+    slopes = cloud_slopes(fit.likelihood.network.summaries, tiles.means, survey.fwhm_px, least_ujy2)
     found_ujy2, error_ujy2 = fit.unexplained(slopes)
     sigma = np.where(found_ujy2 > least_ujy2, found_ujy2 / error_ujy2, 0)
     if sigma[best := int(sigma.argmax())] > _CLOUD_SIGMA:

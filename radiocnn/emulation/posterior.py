@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -11,20 +12,12 @@ from bayes.curve import CountCurve
 from bayes.least_squares import best_fit, finite_differences, randomised_draws, resampled, reweighted, truncated
 from bayes.prior import CountModel, CountPrior
 from bayes.sensitivity import slopes_to_changes, step_response
-from radiocnn.data.tiles import TILE, TileSums
-from radiocnn.network.emulator import Emulator
-from radiocnn.network.features import Features
-from radiocnn.network.inputs import Inputs
-from radiocnn.preparation.levels import zone_edges
-from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.emulation.pooled import PooledNetwork
+from radiocnn.emulation.zones import Zone
+from radiocnn.summaries.large_scales import LargeScales
 
-_MAX_ZONES, _TILES_PER_ZONE = 5, 4
-_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
-_KNOWN_SPECTRUM = 0.1
-_CUMULANT_SD = np.array([0.5, 1.5])  # the fourth and sixth, as of a noise level that varies by a fifth
 _CHUNK = 250
 _REFITS_A_DRAW = 2  # their weights leave about four in ten
-_UNBIASED_TILES = 2000  # so many need no jackknife, which takes 40 kB a tile
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
 
 
@@ -52,9 +45,22 @@ class Fit:
         return self.best_z[: self.likelihood.n_counts]
 
     @property
-    def count_covariance(self) -> np.ndarray:
-        slopes, n = finite_differences(self.likelihood.residuals)(self.best_z[None])[0], self.likelihood.n_counts
-        return np.linalg.inv(slopes.T @ slopes + np.eye(len(self.best_z)))[:n, :n]
+    def n_tiles(self) -> float:
+        return sum(zone.n_tiles for zone in self.likelihood.zones)
+
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        slopes = finite_differences(self.likelihood.residuals)(self.best_z[None])[0]
+        return slopes.T @ slopes + np.eye(len(self.best_z))
+
+    def ln_sigma(self, edges_ujy: np.ndarray, known: tuple[str, ...] = ()) -> np.ndarray:
+        """The Fisher error of ln n in each bin, were these nuisances ``known`` too."""
+        prior, free = self.likelihood.prior, ~np.isin(self.likelihood.names, known)
+        slopes = finite_differences(lambda z: np.log(prior.curves(z).integrate(edges_ujy) + 1e-30))(
+            self.best_count_z[None]
+        )[0]
+        covariance = np.linalg.inv(self._precision[np.ix_(free, free)])[: slopes.shape[1], : slopes.shape[1]]
+        return np.sqrt(np.vecdot(slopes @ covariance, slopes))
 
     def response(self, edges_ujy: np.ndarray) -> np.ndarray:
         likelihood = self.likelihood
@@ -72,101 +78,36 @@ class Fit:
         return np.average(offsets, axis=0, weights=[zone.n_tiles for zone in zones])
 
     def unexplained(self, patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How much of each row of ``patterns`` the features hold beyond what any sky gives them, and its error."""
+        """How much of each row of ``patterns`` the fixed features hold beyond what any sky gives, and its error."""
         score, information = self.likelihood.score(self.best_z)
         precision = ((patterns @ information) * patterns).sum(axis=1)
         return patterns @ score / precision, precision**-0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Zone:
-    """The pooled features of ``n_tiles`` tiles of like noise, and some quantiles of their noise level.
-
-    In ``small`` fields, a tile has no neighbours to measure the largest scale against.
-    """
-
-    features: np.ndarray
-    n_tiles: float
-    levels: np.ndarray
-    small: bool = False
-    tails: np.ndarray | None = None  # rows of how the features may move, where the simulations may miss the tails
-
-
-def zones_of(tiles: TileSums, features: Features, small: bool, heavy_tails: bool, free: np.ndarray) -> list[Zone]:
-    """``free`` are the places of the features that the simulations cannot predict."""
-    tiles = tiles[tiles.n_valid > 0]
-    most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
-    zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
-    return [
-        Zone(
-            _features(part, features),
-            part.n_tiles,
-            np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
-            small,
-            _tails(part, features, free) if heavy_tails or len(free) else None,
-        )
-        for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
-    ]
-
-
-def _tails(tiles: TileSums, features: Features, free: np.ndarray) -> np.ndarray:
-    rows = features.tail_slopes(tiles.means) * _CUMULANT_SD.repeat(len(features.filters))[:, None]
-    return np.vstack([rows, np.eye(rows.shape[1])[free]])
-
-
-def _features(tiles: TileSums, features: Features) -> np.ndarray:
-    too_few = tiles.n_valid.max() > tiles.n_valid.sum() / 2.5  # to leave one out
-    if too_few or tiles.n_tiles > _UNBIASED_TILES:
-        return features.of(tiles.means)
-    return features.jackknife(tiles.n_valid / TILE**2, tiles.sums / TILE**2)[0]
-
-
-def _gain_error(nuisances: Nuisances) -> float:
-    """The fractional error of each filter's rms, since spectra are wrong in finer ways than five bands allow.
-
-    Where the noise's came from the map itself, the variances hold nothing new, and only the distributions' shapes
-    count.
-    """
-    estimated = nuisances.noise_shape > _KNOWN_SPECTRUM
-    return nuisances.noise_shape / 5 if estimated else nuisances.sidelobe_shape / 80
-
-
-@dataclass(frozen=True, eq=False)
 class Allowance:
-    """For what the simulations miss: changes of ln n at ln(S/uJy), the tiles whose scatter each feature gets, and the
-    filters that are left free.
-    """
+    """For what the simulations miss: changes of ln n at ln(S/uJy), and the tiles whose scatter each feature gets."""
 
     changes: Callable[[np.ndarray], np.ndarray] | None = None
     n_tiles: float = np.inf
-    free_filters: tuple[str, ...] = ()
 
 
 class FeatureLikelihood:
     """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise."""
 
     def __init__(
-        self,
-        emulator: Emulator,
-        features: Features,
-        inputs: Inputs,
-        prior: CountPrior,
-        zones: list[Zone],
-        known: tuple[str, ...],
-        allowance: Allowance,
+        self, network: PooledNetwork, prior: CountPrior, zones: list[Zone], known: tuple[str, ...], allowance: Allowance
     ) -> None:
-        self._allowance = allowance
+        emulator, inputs, summaries = network.emulator, network.inputs, network.summaries
         if any(zone.small for zone in zones):
-            emulator = emulator.ignoring(np.arange(-len(emulator.whitening), 0) == -features.n_large_scales)
-        self._emulator, self._inputs, self.prior = emulator, inputs, prior
-        self.zones = zones
+            between_tiles = summaries.features_of(summaries.block(LargeScales)).start
+            emulator = emulator.ignoring(np.arange(len(summaries.names)) == between_tiles)
+        self.network, self.prior, self.zones = network, prior, zones
+        self._emulator, self._inputs, self._allowance = emulator, inputs, allowance
         self._observed = [emulator.whitened(zone.features) for zone in zones]
         self._weights = [
             np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
         ]
-        gains = features.gains(len(emulator.whitening)) @ emulator.whitening * _gain_error(inputs.nuisances)
-        gains = np.vstack([gains, emulator.whitening[features.places(allowance.free_filters)]])
-        self._loose_gains = gains.T @ gains
         names = inputs.nuisances.names
         self._free = np.array([i for i, name in enumerate(names) if name not in known], int)
         self._noise = names.index("noise") if "noise" in names and len(self.zones) > 1 else None
@@ -176,8 +117,10 @@ class FeatureLikelihood:
         return len(self.prior.names)
 
     @property
-    def n_parameters(self) -> int:
-        return self.n_counts + len(self._free) + (len(self.zones) if self._noise is not None else 0)
+    def names(self) -> list[str]:
+        """Of the parameters."""
+        own_noise = ["noise"] * len(self.zones) * (self._noise is not None)
+        return [*self.prior.names, *(self._inputs.nuisances.names[i] for i in self._free), *own_noise]
 
     def under(self, model: CountModel) -> "FeatureLikelihood":
         """With other counts on the same knots."""
@@ -197,29 +140,30 @@ class FeatureLikelihood:
 
     def _zone_inputs(self, z: np.ndarray) -> list[np.ndarray]:
         counts = np.exp(self.prior.curves(z[:, : self.n_counts]).ln_n)
-        nuisances = self._inputs.nuisances.effects(self.nuisance_z(z))
-        inputs = [self._inputs.joined(counts @ weights, nuisances) for weights in self._weights]
-        if self._noise is not None:
-            for zone, values in enumerate(inputs):
-                values[:, self._noise - nuisances.shape[1]] += _ZONE_NOISE * z[:, zone - len(inputs)]
+        inputs = []
+        for zone, weights in enumerate(self._weights):
+            nuisance_z = self.nuisance_z(z)
+            if self._noise is not None:
+                nuisance_z[:, self._noise] += _ZONE_NOISE * z[:, zone - len(self.zones)]
+            inputs.append(self._inputs.joined(counts @ weights, nuisance_z))
         return inputs
 
     def fix_covariance(self, z: np.ndarray) -> None:
         """Take the covariance at ``z``, and reduce each zone's features to the few that any sky can move."""
         emulator = self._emulator
-        self._reduced, self._unexplained, self._covariances = [], 0.0, []
+        self._reduced, self._unexplained, self._covariances, self._carriers = [], 0.0, [], []
+        missed = np.zeros((len(self.zones), len(emulator.whitening), 0))
         self.shared = np.empty((0, 0))  # the part of the residuals' covariance that does not shrink with area
-        missed = np.zeros((len(self.zones), len(self._loose_gains), 0))
         if (changes := self._allowance.changes) is not None:
             missed = slopes_to_changes(lambda model: self.under(model)._offsets, self.prior, z, changes)
-            missed = missed.reshape(len(self.zones), len(self._loose_gains), -1)
+            missed = missed.reshape(len(self.zones), len(emulator.whitening), -1)
         shared = len(self.zones)  # zones are fitted as independent, so an error that they share is that much larger
         zones = zip(self.zones, self._observed, self._zone_inputs(z[None]), missed, strict=True)
         for zone, observed, inputs, own in zones:
             covariance = emulator.covariance(inputs[0], 1 / (1 / zone.n_tiles + shared / self._allowance.n_tiles))
-            if zone.tails is not None:  # each scale's noise may have tails of its own, but they are symmetric
-                covariance = covariance + (zone.tails @ emulator.whitening).T @ (zone.tails @ emulator.whitening)
-            self._covariances.append(covariance + self._loose_gains + shared * own @ own.T)
+            self._carriers.append(emulator.carrier(covariance, zone.loose.shape[1]))
+            loose = zone.loose @ self._carriers[-1]
+            self._covariances.append(covariance + loose.T @ loose + shared * own @ own.T)
             factor = linalg.cholesky(self._covariances[-1], lower=True)
             span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
             data = linalg.solve_triangular(factor, observed, lower=True)
@@ -233,9 +177,10 @@ class FeatureLikelihood:
         pairs = zip(self._zone_inputs(z), self._reduced, strict=True)
         return np.hstack([self._emulator.basis(inputs) @ amplitudes - data for inputs, (amplitudes, data) in pairs])
 
-    def fit(self, n_draws: int, weighted: bool, rng: np.random.Generator) -> Fit:
-        jacobian = finite_differences(self.residuals)
-        z = np.zeros(self.n_parameters)
+    def fit(self, n_draws: int, rng: np.random.Generator) -> Fit:
+        """The posterior before calibration."""
+        jacobian, weighted = finite_differences(self.residuals), self.network.weighted
+        z = np.zeros(len(self.names))
         for _ in range(3):
             self.fix_covariance(z)
             best = best_fit(self.residuals, jacobian, z[None])
@@ -251,10 +196,10 @@ class FeatureLikelihood:
         return Fit(curves, self.nuisance_z(draws), best.misfit + self._unexplained, n_features, z, self)
 
     def score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slope and curvature of ln(evidence) against a shift of the predicted features."""
-        emulator, offsets = self._emulator, self._offsets
+        """The slope and curvature of ln(evidence) against a shift of the fixed features."""
+        offsets = self._offsets
         slopes = finite_differences(offsets)(z[None])[0]
-        shift = np.tile(emulator.whitening, len(self.zones))
+        shift = np.hstack(self._carriers)
         weights = np.linalg.solve(linalg.block_diag(*self._covariances) + slopes @ slopes.T, shift.T)
         return (slopes @ z - offsets(z[None])[0]) @ weights, shift @ weights
 

@@ -1,0 +1,89 @@
+"""A map's pooled features, in zones of like noise, with the directions in which they are not to be trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from radiocnn.data.tiles import TileSums
+from radiocnn.preparation.levels import zone_edges
+from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.survey import Survey
+from radiocnn.summaries.filters import FINE_FILTERS
+from radiocnn.summaries.spacings import Spacings
+from radiocnn.summaries.summaries import Summaries
+
+_MAX_ZONES, _TILES_PER_ZONE = 5, 4
+_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_KNOWN_SPECTRUM = 0.1
+_CUMULANT_SD = np.array([0.5, 1.5])  # the fourth and sixth, as of a noise level that varies by a fifth
+_UNBIASED_TILES = 2000  # so many need no jackknife, which takes 40 kB a tile
+
+
+@dataclass(frozen=True, eq=False)
+class Zone:
+    """The pooled features of ``n_tiles`` tiles, and some quantiles of their noise level.
+
+    Each row of ``loose`` is a move of the fixed features, by one sigma, that a real map may make and the simulations do
+    not. In ``small`` fields, a tile has no neighbours to measure the largest scale against.
+    """
+
+    features: np.ndarray
+    n_tiles: float
+    levels: np.ndarray
+    loose: np.ndarray
+    small: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Zoning:
+    """How the tiles of one survey become zones. The ``free_filters`` count for nothing."""
+
+    summaries: Summaries
+    survey: Survey
+    nuisances: Nuisances
+    free_filters: tuple[str, ...] = ()
+
+    def zones(self, tiles: TileSums, small: bool = False) -> list[Zone]:
+        tiles = tiles[tiles.n_valid > 0]
+        most = int(np.clip(tiles.n_tiles // _TILES_PER_ZONE, 1, _MAX_ZONES))
+        zone_of = np.searchsorted(zone_edges(tiles.level, most), tiles.level)
+        return [
+            Zone(
+                self._features(part),
+                part.n_tiles,
+                np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
+                self.loose(part.means),
+                small,
+            )
+            for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
+        ]
+
+    def loose(self, means: np.ndarray | None = None) -> np.ndarray:
+        """The rows of ``Zone.loose``. Those for the noise's tails need a map's pooled ``means``.
+
+        The simulations' sources are round, and peeling other shapes leaves other outermost spacings. Nor does their
+        CLEAN fit the noise, which changes the finest detail.
+        """
+        summaries, nuisances, spacings = self.summaries, self.nuisances, self.summaries.block(Spacings)
+        resolved = nuisances.size_scale > 0 and nuisances.sizes.resolved_by(self.survey)
+        rows = spacings.free(self.free_filters + FINE_FILTERS * self.survey.noise_fitted, resolved)
+        if means is not None and (nuisances.fine_tails or resolved or self.survey.noise_fitted):
+            tails = spacings.tail_slopes(means[summaries.sums_of(spacings)])
+            rows = np.vstack([rows, tails * _CUMULANT_SD.repeat(len(spacings.filters))[:, None]])
+        return np.vstack([summaries.among_fixed(spacings, rows), summaries.gains() * self._gain_error])
+
+    @property
+    def _gain_error(self) -> float:
+        """The fractional error of each filter's rms, since spectra are wrong in finer ways than five bands allow.
+
+        Where the noise's came from the map itself, the variances hold nothing new, and only the distributions' shapes
+        count.
+        """
+        estimated = self.nuisances.noise_shape > _KNOWN_SPECTRUM
+        return self.nuisances.noise_shape / 5 if estimated else self.nuisances.sidelobe_shape / 80
+
+    def _features(self, tiles: TileSums) -> np.ndarray:
+        too_few = tiles.n_valid.max() > tiles.n_valid.sum() / 2.5  # to leave one out
+        if too_few or tiles.n_tiles > _UNBIASED_TILES:
+            return self.summaries.features(tiles.means)
+        return self.summaries.jackknife(tiles)[0]
