@@ -1,6 +1,7 @@
 """What one source does to a pixel, and the kernel that turns counts into a characteristic function."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numba
@@ -17,6 +18,7 @@ class Response:
     Flux above ``clean_limit_ujy`` has the restoring beam, ``clean``, instead. ``far_deg2`` is the integral of the
     squared far sidelobes, which add Gaussian noise. ``following`` is how strongly each cell's density of sources
     follows the clustered density that the whole beam sees. ``others`` are the kinds of source that are not points.
+    ``apparent`` takes a source's flux to that which the map shows.
     """
 
     area_deg2: np.ndarray
@@ -26,6 +28,7 @@ class Response:
     far_deg2: float = 0.0
     following: np.ndarray | float = 1.0
     others: "tuple[Kind, ...]" = ()
+    apparent: Callable[[np.ndarray], np.ndarray] = np.asarray
 
     @classmethod
     def gaussian(cls, beam_deg2: float, radius_sigma: float = 6.5) -> "Response":
@@ -63,15 +66,16 @@ class Response:
         X is the deflection, clipped at ``centre_ujy`` in the second sum. ``rates`` have equal steps along the
         imaginary axis, starting on the real one.
         """
+        seen_ujy = self.apparent(flux_ujy)
         if not self.others:
-            return self._own_kernel(flux_ujy, rates, centre_ujy)
+            return self._own_kernel(seen_ujy, rates, centre_ujy)
         shares = [other.share(flux_ujy) for other in self.others]
         kernel, mean = np.zeros((len(flux_ujy), len(rates)), complex), np.zeros(len(flux_ujy))
         for response, share in zip(
             (self, *(o.response for o in self.others)), (1 - np.sum(shares, axis=0), *shares), strict=True
         ):
             some = share > _LEAST_SHARE
-            own, own_mean = response._own_kernel(flux_ujy[some], rates, centre_ujy)
+            own, own_mean = response._own_kernel(seen_ujy[some], rates, centre_ujy)
             kernel[some] += share[some, None] * own
             mean[some] += share[some] * own_mean
         return kernel, mean

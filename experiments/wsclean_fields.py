@@ -32,6 +32,7 @@ class Setup:
 
     ``primary_beam`` is the FWHM of one over the map's side; the image is not corrected for it. A ``lifelike`` sky is
     clustered, and its sources have sizes. ``masked`` images two sub-bands jointly, and CLEANs deep inside a mask.
+    ``faint_loss`` is a fault that radiocnn does not simulate: uncleaned sources lose that share of their flux.
     """
 
     pixel_arcsec: float
@@ -45,6 +46,7 @@ class Setup:
     lifelike: bool = False
     masked: bool = False
     restoring_arcsec: float | None = None
+    faint_loss: float = 0.0
 
 
 SETUPS = {
@@ -133,12 +135,19 @@ def draw_sky(setup, pixels, rng):
     else:
         cells, parts_ujy = rng.integers((3 * pixels) ** 2, size=len(flux_ujy)), flux_ujy
     model = np.bincount(cells, parts_ujy * 1e-6, (3 * pixels) ** 2).reshape(3 * pixels, -1).astype(np.float32)
+    model = faulty(model, setup)
     # The real sky has no edge. A square of it would print stripes, unless what CLEAN leaves of it has no mean.
     model -= np.minimum(flux_ujy, setup.threshold_ujy).sum() * 1e-6 / model.size
     if setup.primary_beam:
         model *= primary_beam(setup, (np.arange(3 * pixels) - 1.5 * pixels) / (3 * pixels))
     bin_edges = simulator.bins.edges_ujy
     return model, curve.integrate(bin_edges), np.histogram(flux_ujy, bin_edges)[0] / area_deg2
+
+
+def faulty(model, setup):
+    return (
+        model * np.float32(1 - setup.faint_loss * (model < setup.threshold_ujy * 1e-6)) if setup.faint_loss else model
+    )
 
 
 def write_measurement_set(path, first, second, uvw):
@@ -181,26 +190,30 @@ def write_measurement_set(path, first, second, uvw):
                 table.putcol(column, values)
 
 
+def wsclean(path, *options):
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # WSClean refuses to start otherwise
+    command = ["wsclean", "-quiet", "-j", "1", "-use-wgridder", "-wgridder-accuracy", "1e-3", *options, path.name]
+    subprocess.run(command, cwd=path.parent, env=environment, check=True, stdout=subprocess.DEVNULL)
+
+
+def predicted(path, sky_path, setup):
+    """The visibilities of a control's sky, by WSClean itself."""
+    model, header = fits.getdata(sky_path, header=True)
+    fits.writeto(path.with_name("control-model.fits"), faulty(model, setup), header)
+    wsclean(path, "-predict", "-name", "control")
+    with tables.table(str(path), ack=False) as main:
+        return main.getcol("MODEL_DATA")[..., 0]
+
+
 def image(path, visibilities, setup, pixels, name, *options):
     with tables.table(str(path), readonly=False, ack=False) as main:
         main.putcol("DATA", np.repeat(visibilities[..., None], 2, axis=-1).astype(np.complex64))
-    command = ["wsclean", "-quiet", "-j", "1", "-name", name, "-size", str(pixels), str(pixels), "-use-wgridder"]
-    command += [
-        "-wgridder-accuracy",
-        "1e-3",
-        "-scale",
-        f"{setup.pixel_arcsec}asec",
-        "-weight",
-        "briggs",
-        str(setup.robust),
-    ]
+    command = ["-name", name, "-size", str(pixels), str(pixels), "-scale", f"{setup.pixel_arcsec}asec"]
+    command += ["-weight", "briggs", str(setup.robust)]
     command += ["-super-weight", "4", "-no-update-model-required"]
     command += ["-taper-gaussian", f"{setup.taper_arcsec}asec"] * bool(setup.taper_arcsec)
     command += ["-channels-out", "2", "-join-channels"] * setup.masked
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # WSClean refuses to start otherwise
-    subprocess.run(
-        [*command, *options, path.name], cwd=path.parent, env=environment, check=True, stdout=subprocess.DEVNULL
-    )
+    wsclean(path, *command, *options)
 
 
 def convolve_to(path, fwhm_arcsec):
@@ -216,40 +229,51 @@ def convolve_to(path, fwhm_arcsec):
         header.update(BMAJ=fwhm, BMIN=fwhm, BPA=0.0)
 
 
-def make_field(folder, setup, seed, pixels=1280, added_jy=0.0):
-    """Write ``image.fits`` and ``truth.json``, and the residual, PSF and noise map unless it is a mosaic.
+def companions_of(folder, setup):
+    """As ``radiocnn``'s keyword arguments."""
+    names = ["residual", "psf", "noise_map"] * (not setup.mosaic_arcsec) + ["primary_beam"] * bool(setup.primary_beam)
+    return {name: Path(folder) / f"{name}.fits" for name in names}
 
-    A finished folder is kept. Returns ``radiocnn``'s keyword arguments for the companions. ``added_jy`` is a further
-    model image, as ``draw_sky`` makes them.
-    """
-    folder = Path(folder)
-    companions = (
-        {} if setup.mosaic_arcsec else {name: folder / f"{name}.fits" for name in ("residual", "psf", "noise_map")}
-    )
-    extra = {"primary_beam": folder / "primary_beam.fits"} if setup.primary_beam else {}
-    companions, combined = companions | extra, "-MFS" * setup.masked
-    if (folder / "truth.json").exists():
-        return companions
-    rng = np.random.default_rng(seed)
-    first, second, uvw = baselines()
-    model, expected, realised = draw_sky(setup, pixels, rng)
-    cell = np.radians(setup.pixel_arcsec / 3 / 3600)
-    sky = ducc0.wgridder.dirty2vis(
-        uvw=uvw,
-        freq=FREQUENCIES_HZ,
-        dirty=model + added_jy,
-        pixsize_x=cell,
-        pixsize_y=cell,
-        epsilon=1e-3,
-        do_wgridding=True,
-        divide_by_n=False,
-        nthreads=1,
-    )
-    noise = rng.standard_normal((2, *sky.shape)) + 1j * rng.standard_normal((2, *sky.shape))
+
+def make_field(folder, setup, seed, pixels=1280):
+    """Write ``image.fits``, its companions and ``truth.json``, unless they are there; and return the companions."""
+    folder, rng = Path(folder), np.random.default_rng(seed)
+    if not (folder / "truth.json").exists():
+        model, expected, realised = draw_sky(setup, pixels, rng)
+        cell = np.radians(setup.pixel_arcsec / 3 / 3600)
+        sky = ducc0.wgridder.dirty2vis(
+            uvw=baselines()[2],
+            freq=FREQUENCIES_HZ,
+            dirty=model,
+            pixsize_x=cell,
+            pixsize_y=cell,
+            epsilon=1e-3,
+            do_wgridding=True,
+            divide_by_n=False,
+            nthreads=1,
+        )
+        observe(folder, lambda path: sky, setup, pixels, rng)
+        (folder / "truth.json").write_text(json.dumps({"expected": expected.tolist(), "realised": realised.tolist()}))
+    return companions_of(folder, setup)
+
+
+def image_control(folder, setup, seed, pixels=1280):
+    """Image the sky that ``radiocnn control`` wrote into ``folder``, unless that is done."""
+    if not (folder / "image.fits").exists():
+        observe(
+            folder, lambda path: predicted(path, folder / "sky.fits", setup), setup, pixels, np.random.default_rng(seed)
+        )
+
+
+def observe(folder, visibilities, setup, pixels, rng):
+    """Add noise to ``visibilities(measurement set)``, and image them into ``folder``."""
+    companions, combined = companions_of(folder, setup), "-MFS" * setup.masked
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "field.ms"
-        write_measurement_set(path, first, second, uvw)
+        write_measurement_set(path, *baselines())
+        sky = visibilities(path)
+        noise = rng.standard_normal((2, *sky.shape)) + 1j * rng.standard_normal((2, *sky.shape))
         image(path, noise[0], setup, pixels, "noise")
         with fits.open(path.parent / f"noise{combined}-image.fits", "update") as (hdu,):
             scale = setup.noise_ujy * 1e-6 / hdu.data.std()
@@ -264,10 +288,8 @@ def make_field(folder, setup, seed, pixels=1280, added_jy=0.0):
         image(path, sky + scale * noise[1], setup, pixels, "sky", *deconvolution)
         if setup.mosaic_arcsec:
             convolve_to(path.parent / "sky-image.fits", setup.mosaic_arcsec)
-        for name in ("image", *companions.keys() - extra.keys()):
+        for name in (*companions.keys() - {"primary_beam"}, "image"):
             made = f"noise{combined}-image" if name == "noise_map" else f"sky{combined}-{name}"
             shutil.move(path.parent / f"{made}.fits", folder / f"{name}.fits")
     if setup.primary_beam:
-        write_primary_beam(extra["primary_beam"], setup, folder / "image.fits")
-    (folder / "truth.json").write_text(json.dumps({"expected": expected.tolist(), "realised": realised.tolist()}))
-    return companions
+        write_primary_beam(companions["primary_beam"], setup, folder / "image.fits")

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from radiocnn.workflows.calibrating import calibrate as calibrate
     from radiocnn.workflows.combining import combine as combine
     from radiocnn.workflows.comparing import compare as compare
+    from radiocnn.workflows.controlling import control as control
     from radiocnn.workflows.demonstrating import demo as demo
     from radiocnn.workflows.forecasting import forecast as forecast
     from radiocnn.workflows.histograms import pofd as pofd
@@ -63,6 +64,7 @@ _MODULES = {
     "workflows.calibrating": ["calibrate"],
     "workflows.combining": ["combine"],
     "workflows.comparing": ["compare"],
+    "workflows.controlling": ["control"],
     "workflows.demonstrating": ["demo"],
     "workflows.forecasting": ["forecast"],
     "workflows.histograms": ["pofd"],

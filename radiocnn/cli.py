@@ -171,6 +171,12 @@ def stack(
 
 
 @command(needs=("out",))
+def control(map: Annotated[Path, typer.Argument(metavar="MAP", help="A restored FITS image.")], **options: Any) -> None:
+    _call(radiocnn.control, map, **options)
+    print("Image the sky as", options["out"] / "README.md", "says.")
+
+
+@command(needs=("out",))
 def compare(
     results: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results, and tables of counts.")],
     **options: Any,

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from astropy.table import Table
 
+from radiocnn.preparation.controls import Control, open_control
 from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.runtime.progress import tracked
 from radiocnn.runtime.refusal import Interrupted, Refusal
@@ -22,6 +23,7 @@ from radiocnn.sky.tables import read_columns
 
 T = TypeVar("T")
 Maps = MapLike | Sequence[MapLike]
+Folders = str | Path | Sequence[str | Path]
 Job = tuple[MapLike, MapOptions]
 PER_FIELD = ("residual", "psf", "noise_map", "rms_map", "weight_map", "mask", "frequency_map", "primary_beam")
 _SERVES_ALL = ("psf", "primary_beam")
@@ -38,6 +40,7 @@ class Fields:
         self.names, self.listed = list(names), listed
         self.used: dict[int, Field] = {}
         self.refused: dict[int, str] = {}
+        self.controls: list[Control] = []
 
     @classmethod
     def of(cls, *fields: Field) -> "Fields":
@@ -162,8 +165,8 @@ def _read_field_list(path: str | Path | Table) -> dict[str, list[Any]]:
     return columns
 
 
-def open_fields(jobs: Sequence[Job], listed: bool = False) -> Fields:
-    """Open each field, and mask the sky that another one counts."""
+def open_fields(jobs: Sequence[Job], listed: bool = False, controls: Folders | None = None) -> Fields:
+    """Open each field and control, and mask the sky that another one counts."""
     fields = Fields([_name(image) for image, _ in jobs], listed or len(jobs) > 1)
     masks = {mask: read_region(mask) for mask in dict.fromkeys(m for _, one in jobs for m in _as_list(one.mask))}
 
@@ -180,6 +183,8 @@ def open_fields(jobs: Sequence[Job], listed: bool = False) -> Fields:
             raise Refusal(f"{_name(mask)} does not touch {which}; check its coordinates, or leave out --mask.")
     images = counted_once([field.image for field in used.values()])
     fields.used = {i: replace(field, image=image) for (i, field), image in zip(used.items(), images, strict=True)}
+    folders = {Path(folder).resolve(): folder for folder in _as_list(controls)}  # one that is given twice counts once
+    fields.controls = [open_control(folder, fields.used, jobs[min(used)][1]) for folder in folders.values()]
     return fields
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from radiocnn.preparation.dirty_beam import estimated_psf, mean_psf, read_psf, require_own_psf
 from radiocnn.preparation.field import PIXELS_PER_BEAM, Field
 from radiocnn.preparation.fields import Fields
+from radiocnn.preparation.instrument import measure_instrument, noise_excess
 from radiocnn.preparation.levels import Levels, measure_levels, zone_edges
-from radiocnn.preparation.noise import Sample, less_sources, require_no_diffuse_emission, statistics
+from radiocnn.preparation.noise import Sample, Statistics, less_sources, require_no_diffuse_emission, statistics
 from radiocnn.preparation.primary_beam import LEAST_GAIN, require_no_fading
 from radiocnn.preparation.shape_posterior import ShapePosterior
 from radiocnn.preparation.shapes import Shapes
@@ -29,6 +30,7 @@ _FIELD_TOLERANCE = 0.15  # of a field's beam and pixels. Pooled, such difference
 _BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of data
 _SAMPLE_PIXELS = 2**22
 _MOST_PSFS = 8
+_OTHER_NOISE_SIGMA = 4.0
 _UV_COVERAGE = 0.4  # CLEAN may have restored about that share of the sources from which the dirty beam was measured
 _CLEAR_NOISE = 0.75  # of the rms; with less, the map does not show the noise's spectrum in detail
 
@@ -149,7 +151,30 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
         )
     require_no_diffuse_emission(total, survey, fields.name)
     n_beams = total.n_pixels / survey.beam_px
+    if fields.controls:
+        survey, usual = _controlled(fields, parts, survey, usual, total, bool(with_noise))
+        posterior, depth_sd = ShapePosterior(shapes, survey, usual), 0.0
     return Match(survey, usual, parts, total.rms, posterior, _BAND_SCATTER / math.sqrt(n_beams), beam_sd, depth_sd)
+
+
+def _controlled(
+    fields: Fields, parts: dict[int, Part], survey: Survey, usual: Nuisances, total: Statistics, noise_known: bool
+) -> tuple[Survey, Nuisances]:
+    for control in fields.controls:
+        if control.place not in parts:
+            raise Refusal(f"The map that {control.name} belongs to was left out: {fields.refused[control.place]}")
+    own = [replace(parts[control.place], field=control.field) for control in fields.controls]
+    instrument = measure_instrument(fields.controls, [(part.levels, part.step) for part in own], survey, total.rms)
+    survey, excess = instrument.parted(noise_known), 0.0
+    for part in own:
+        found, error = noise_excess(total.spectrum, statistics(_samples({0: part}, "image"), survey).spectrum, survey)
+        if abs(found) > _OTHER_NOISE_SIGMA * error:
+            raise Refusal(
+                f"{fields.name} has {math.sqrt(max(1 + found, 0)):.2f} times the noise of {part.field.name}; make the "
+                "control from the map's own visibilities, with their signs flipped."
+            )
+        excess += found / len(own)
+    return survey, instrument.narrowed(usual, excess)
 
 
 def _common_survey(

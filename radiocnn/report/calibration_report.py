@@ -33,9 +33,7 @@ def write_calibration_report(assessment: Assessment, folder: Path, name: str = "
             ["ratio", *(f"{gain:.2f}" for gain in assessment.learned_gain)],
         ]
         sections.append(
-            Section(
-                "What the learned filters add", "The posterior's width without them, over that with them.", table=rows
-            )
+            Section("What the learned features add", "The Fisher error without them, over that with them.", table=rows)
         )
     if trials.predicted.size:
         sections.append(tile_section(model, trials.residuals()))

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from radiocnn.report.control_section import control_section
 from radiocnn.report.count_figures import COLUMN_DPI, area_and_correlation_figure, corner_figure, counts_figure
 from radiocnn.report.fit_sections import confusion_section, histogram_section, stack_section
+from radiocnn.report.network_sections import feature_section, nuisance_section, source_section
 from radiocnn.report.page import Section, number, save_pdf, write_page
 from radiocnn.report.slice_sections import slice_sections
 from radiocnn.sky.counts import Counts, flags_of
@@ -61,6 +63,10 @@ def write_result(counts: Counts, folder: Path) -> None:
     title = "Area used, and correlations" if "area" in counts.diagnostics else "Correlations"
     sections.append(Section(title, figure=area_and_correlation_figure(counts)))
     for name, section in (
+        ("controls", control_section),
+        ("sources", source_section),
+        ("features", feature_section),
+        ("nuisances", nuisance_section),
         ("histograms", histogram_section),
         ("stack", stack_section),
         ("confusion", confusion_section),

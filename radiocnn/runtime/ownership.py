@@ -11,13 +11,14 @@ from radiocnn.runtime.refusal import reading
 
 RECORD = ".radiocnn.json"
 FORMAT_VERSION = 1
-Kind = Literal["file", "model", "result", "comparison", "calibration report", "set of maps", "report"]
+Kind = Literal["file", "model", "result", "comparison", "calibration report", "set of maps", "report", "control"]
 
 _TELLING_FILES: dict[str, Kind] = {
     "model.json": "model",
     "counts.ecsv": "result",
     "comparison.ecsv": "comparison",
     "calibration.ecsv": "calibration report",
+    "sky.fits": "control",
     "truth.ecsv": "set of maps",
 }
 

@@ -13,7 +13,7 @@ from radiocnn.simulation.nuisances import band_modes, broad_scales, noise_gain, 
 from radiocnn.simulation.sizes import DOUBLE_BEAMS, N_KINDS, SQUARED_SIZES
 from radiocnn.simulation.skies import Sources
 from radiocnn.simulation.spectra import cut_stamp, gaussian_field, refine, stamp_transform, variance, wave_vectors
-from radiocnn.simulation.survey import Survey
+from radiocnn.simulation.survey import FluxGain, Survey
 from radiocnn.sky.beam import gaussian_transform
 
 _RIPPLE_BEAMS, _PATCH_BEAMS = 30, 10
@@ -29,6 +29,14 @@ class Emission:
     kinds: np.ndarray | None = None  # of each source, from ``sizes``; all are points without it
     faint_ujy_per_px: np.ndarray | float = 0.0
     faint_ujy2_per_px: float = 0.0
+
+    def seen_with(self, gain: FluxGain, level: float) -> "Emission":
+        """The ``gain`` was measured on a map that had been divided by its noise level."""
+        sources, faintest = (
+            replace(self.sources, flux_ujy=gain.of(self.sources.flux_ujy / level) * level),
+            float(gain.gains[0]),
+        )
+        return Emission(sources, self.kinds, self.faint_ujy_per_px * faintest, self.faint_ujy2_per_px * faintest**2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +62,6 @@ class Imager:
         self.k2 = kx**2 + ky**2
         self.q2 = survey.beam.frequency_squared(kx, ky, survey.pixel_arcsec)
         self.q = np.sqrt(self.q2)
-        self._narrowest_px = survey.beam.bmin_arcsec / survey.pixel_arcsec * math.sqrt(min(survey.lobe_area + 0.1, 1))
         self._kind_k = cache(self.kind_transform)
         self._modes: dict[int, np.ndarray] = {}
         self.beam_k = survey.beam.transform(kx, ky, survey.pixel_arcsec)
@@ -72,6 +79,7 @@ class Imager:
         survey, shape = self.survey, self.shape
         value = {name: float(array[0]) for name, array in values.items()}
         typical_level = float(np.median(level))
+        sky = sky.seen_with(survey.gain, typical_level) if survey.gain else sky
         depth = typical_level * math.exp(value["clean_depth"])
         threshold = survey.clean.threshold_ujy * depth if survey.clean else np.inf
 
@@ -150,7 +158,7 @@ class Imager:
         some = sources[np.flatnonzero(sources.flux_ujy > LEFT_BY_CLEAN * threshold)]
         flux_ujy = np.minimum(some.flux_ujy, LEFT_BY_CLEAN * floor) - LEFT_BY_CLEAN * threshold
         # The two beams differ mostly on scales that the map's own grid does not alias.
-        return source_transform(some.x, some.y, flux_ujy, self.shape, 1.2 * self._narrowest_px)
+        return source_transform(some.x, some.y, flux_ujy, self.shape, 1.2 * self.survey.narrowest_px)
 
     def _patchy(self, spread: float, steady: float, rng: np.random.Generator) -> np.ndarray:
         """A factor whose square has a mean of one and an sd of twice ``spread``: a ``steady`` part plus a lognormal."""
@@ -167,7 +175,7 @@ class Imager:
         return np.cos(np.pi * DOUBLE_BEAMS * survey.fwhm_px * wave_vectors(self.shape)[0])
 
     def _sky_transform(self, sky: Emission, rng: np.random.Generator) -> np.ndarray:
-        bmin_px, points = self._narrowest_px, sky.sources
+        bmin_px, points = self.survey.narrowest_px, sky.sources
         sky_k = np.zeros(self.k2.shape, np.complex64)
         if sky.kinds is not None:
             resolved = np.flatnonzero(sky.kinds)

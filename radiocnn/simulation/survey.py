@@ -35,6 +35,21 @@ class Clean:
 
 
 @dataclass(frozen=True, eq=False)
+class FluxGain:
+    """The share of a source's flux that the imaging keeps, at some fluxes. It is linear in ln S between them."""
+
+    flux_ujy: np.ndarray
+    gains: np.ndarray
+
+    def at(self, flux_ujy: np.ndarray | float) -> np.ndarray:
+        return np.interp(np.log(flux_ujy), np.log(self.flux_ujy), self.gains)
+
+    def of(self, flux_ujy: np.ndarray) -> np.ndarray:
+        """The fluxes as the map has them."""
+        return (flux_ujy * self.at(flux_ujy)).astype(flux_ujy.dtype)
+
+
+@dataclass(frozen=True, eq=False)
 class Survey:
     """One value, whether it came from a preset, an antenna layout or a user's map.
 
@@ -52,6 +67,7 @@ class Survey:
     true_zero_level: bool = False
     spread: float = 0.0
     noise_fitted: bool = False  # by a deep CLEAN, so that the map has less fine detail than its noise map
+    gain: FluxGain | None = None  # as control images have measured it
 
     def __post_init__(self) -> None:
         require_sampled(self.beam, self.pixel_arcsec, "The survey")
@@ -114,6 +130,11 @@ class Survey:
         return float((self.dirty_beam**3).sum() / (replace(self, psf=None).dirty_beam ** 3).sum())
 
     @property
+    def narrowest_px(self) -> float:
+        """The least FWHM of either beam."""
+        return self.beam.bmin_arcsec / self.pixel_arcsec * math.sqrt(min(self.lobe_area + 0.1, 1))
+
+    @property
     def cycles_per_beam(self) -> np.ndarray:
         """The frequency of each cell of a coarse spectrum."""
         return np.sqrt(self.beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), self.pixel_arcsec))
@@ -159,6 +180,11 @@ def core_half_width(beam: Beam, pixel_arcsec: float) -> int:
     return math.ceil(_CORE_BEAMS * beam.bmaj_arcsec / pixel_arcsec)
 
 
+def core_taper(half_width: int) -> np.ndarray:
+    offsets = np.arange(-half_width, half_width + 1)
+    return np.sin(np.pi / 2 * np.clip(2 * (1 - np.hypot(offsets[:, None], offsets) / half_width), 0, 1)) ** 2
+
+
 def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     """Split a PSF image, which may have any size and peak, into its core and far sidelobes."""
     half = core_half_width(beam, pixel_arcsec)
@@ -166,10 +192,8 @@ def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     image = np.pad(np.nan_to_num(image).astype(float), half)
     y, x = np.unravel_index(image.argmax(), image.shape)
     image /= image[y, x]
-    offsets = np.arange(-half, half + 1)
-    taper = np.sin(np.pi / 2 * np.clip(2 * (1 - np.hypot(offsets[:, None], offsets) / half), 0, 1)) ** 2
     inner = image[y - half : y + half + 1, x - half : x + half + 1]
-    core = inner * taper
+    core, offsets = inner * core_taper(half), np.arange(-half, half + 1)
     inner -= core
     down, across = (
         np.exp(-2j * np.pi * np.outer(fft.fftfreq(n), at + offsets)) for n, at in zip(image.shape, (y, x), strict=True)

@@ -10,6 +10,7 @@ from astropy.table import Table
 
 from bayes.curve import DEG2_PER_SR, SPECTRAL_INDEX, CountCurve, ln_n_from_euclidean
 from radiocnn.runtime.refusal import Refusal
+from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.header import FREQUENCY_KEYS
 from radiocnn.sky.units import value_in
 
@@ -129,3 +130,9 @@ def _points(table: "Columns") -> CountPoints:
         errors = np.abs(stated.in_unit(error, unit)) * factor
     used = np.flatnonzero(values > 0)
     return CountPoints(flux_ujy, values * factor, errors, ends_ujy)[used[np.argsort(flux_ujy[used])]]
+
+
+def truth_table(bins: FluxBins, realised: np.ndarray, expected: np.ndarray) -> Table:
+    """The counts of a simulated sky, per deg2: those on the map, and those of the curve that it was drawn from."""
+    truth = {"s_lo": bins.edges_ujy[:-1], "s_hi": bins.edges_ujy[1:], "n": realised, "n_expected": expected}
+    return Table(truth, units=["uJy", "uJy", "deg-2", "deg-2"])

@@ -15,7 +15,7 @@ from radiocnn.histogram.screening import screened
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Setup
 from radiocnn.preparation.field import require_undistorted
-from radiocnn.preparation.fields import Fields, Maps, open_fields
+from radiocnn.preparation.fields import Fields, Folders, Maps, open_fields
 from radiocnn.preparation.matching import match_survey
 from radiocnn.registry.runs import recording
 from radiocnn.runtime.parallel import cluster
@@ -28,6 +28,7 @@ from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
 from radiocnn.sky.counttable import TableLike, read_count_table
 from radiocnn.sky.units import Amount
+from radiocnn.workflows.checking import with_checks
 from radiocnn.workflows.delivery import Delivery, survey_job
 from radiocnn.workflows.keeping import register, require_names
 from radiocnn.workflows.model_runs import FEWEST_MAPS, assess_and_register, log_data, name_from
@@ -54,6 +55,7 @@ def measure(
     psf: Maps | None = None,
     noise_map: Maps | None = None,
     residual: Maps | None = None,
+    control: Folders | None = None,
     rms_map: Maps | None = None,
     weight_map: Maps | None = None,
     mask: Maps | None = None,
@@ -104,13 +106,14 @@ def measure(
     if source_map and network == "paper":
         raise Refusal("The paper's network predicts no map of sources; leave out --source-map or --network.")
     bins = FluxBins.parse(flux_range) if flux_range is not None else None
-    fields = open_fields(jobs, field_list is not None)
+    fields = open_fields(jobs, field_list is not None, control)
     name = name or name_from(str(field_list if isinstance(field_list, str | Path) else fields.first.name), "-model")
     require_names(name, alias)
     recipe = matched_recipe(fields, bins, FitSettings(prior_table=prior_table, widen=widen), delivery.seed, quick)
     if training_maps or network == "paper":
         recipe = recipe.resized(train=training_maps or _PAPER_MAPS // (4 if quick else 1))
     from radiocnn.model.evaluation import calibrated
+    from radiocnn.model.prediction import observe, predict
     from radiocnn.model.source_maps import write_source_maps
     from radiocnn.model.training import settings_of
     from radiocnn.model.union import count_fields
@@ -128,6 +131,7 @@ def measure(
         run.log_curves(history)
         model = calibrated(model, recipe, work).named(name)
         with count_fields(model, fields, jobs, delivery.seed) as counts:  # exactly as infer would
+            counts = with_checks(counts, fields, lambda one: predict(model, observe(model, one.field), delivery.rng))
             assessment = None if quick else assess_and_register(model, recipe, run, work, name, alias)
             model = assessment.model if assessment else register(model, run, name, alias, provisional=True)
 

@@ -63,6 +63,8 @@ noise : str or Quantity
     The noise level, such as 16uJy, if it is known.
 bin_edges : Quantity, str or list
     Report the counts in these bins, such as 10,20,50,100uJy. The fit is the same.
+control : path, or a list of them
+    Folders from radiocnn control, each with the image of its sky. They calibrate the instrument.
 source_map : bool
     Also write source_map.fits: the flux of sources that the network predicts in each pixel, in Jy.
 to_frequency : str or Quantity

@@ -23,7 +23,7 @@ from radiocnn.sky.radiomap import RadioMap
 
 # Text under these names is a file even if there is none. Under any other, it has to look like one.
 _FILE_OPTIONS = (
-    *("maps", "field_list", "listed", "catalogue", "footprint", "prior_table"),
+    *("maps", "field_list", "listed", "catalogue", "footprint", "prior_table", "control"),
     *("residual", "psf", "noise_map", "rms_map", "weight_map", "mask", "frequency_map", "primary_beam"),
 )
 _MODEL_OPTIONS = ("model", "survey")
@@ -41,7 +41,7 @@ class _Input:
     @property
     def digest(self) -> str | None:
         if self.path is not None:
-            inside = (self.path / name for name in ("model.json", "posterior.nc"))
+            inside = (self.path / name for name in ("model.json", "posterior.nc", "image.fits"))
             return file_digest(next(filter(os.path.isfile, inside), self.path))
         if isinstance(self.held, RadioMap):
             return f"values:{digest([digest(self.held.read(window)) for window in self.held.windows()])}"

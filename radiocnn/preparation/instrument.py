@@ -1,0 +1,230 @@
+"""What control images show of the instrument and the imager: the dirty beam, the flux scale and the far sidelobes.
+
+A control's sources are known, so they can be fitted and taken out. The stack of what is left, at their positions, is
+the error of the dirty beam. The rest is noise and far sidelobes, which the real map holds too but cannot show alone.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from radiocnn.preparation.controls import Control
+from radiocnn.preparation.levels import Levels
+from radiocnn.preparation.masks import Thresholds
+from radiocnn.preparation.prepare import Preparer
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.simulation.clean import LEFT_BY_CLEAN
+from radiocnn.simulation.gridding import source_transform
+from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.skies import Sources
+from radiocnn.simulation.spectra import cut_stamp, periodogram, smooth, stamp_power, stamp_transform
+from radiocnn.simulation.survey import FluxGain, Survey, core_taper
+from radiocnn.sky.beam import PSF
+from radiocnn.sky.bins import FluxBins
+
+_GAIN_NODES = 2.5 ** np.arange(-2, 6)  # in rms
+_GAIN_SD, _GAIN_WANDER_SD, _GAIN_LENGTH = 0.3, 0.06, 1.5  # priors: of one factor, and of a smooth one over ln S
+_DEPTHS = np.geomspace(0.5, 16, 11)  # in rms: the flux that the imager's CLEAN may have left of a source
+_MOST_WINDOWS = 4
+_LEAST_GAIN = 0.5
+_RING_ERROR = 0.04
+_OTHER_SKY = 0.35  # the prior's fractional scatter of the shot noise
+_PARTING = ("noise", "noise_shape", "broad_noise", "far_sidelobes", "sidelobe_shape")
+_DEPTH_SD = 0.1  # of ln of the depth of CLEAN: about half a step of the search for it
+
+
+@dataclass(frozen=True, eq=False)
+class Instrument:
+    """``survey`` has the measured dirty beam, depth of CLEAN and flux gain.
+
+    ``gaussian`` is the coarse spectrum of all else, over ``n_pixels`` of a sky whose sum of min(S, CLEAN's limit)^2 per
+    pixel is ``shot_noise``.
+    """
+
+    survey: Survey
+    gaussian: np.ndarray
+    shot_noise: float
+    n_pixels: float
+
+    def parted(self, noise_known: bool) -> Survey:
+        """With noise and far sidelobes that add up to ``gaussian``. Whichever of them is known better stands."""
+        survey = self.survey
+        assert survey.psf is not None
+        noise = survey.noise_spectrum * survey.noise_ujy**2
+        if not noise_known or survey.noise_fitted:
+            noise = self.gaussian * noise / (noise + survey.far_power * self.shot_noise)
+        noise = np.minimum(noise, self.gaussian)
+        psf = replace(survey.psf, far_power=(self.gaussian - noise) / self.shot_noise)
+        return replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=noise / noise.mean())
+
+    def narrowed(self, usual: Nuisances, noise_excess: float) -> Nuisances:
+        """What is left of the instrument's nuisances.
+
+        The sum of noise and far sidelobes is now known for the control's sky. An error in parting them matters only as
+        far as the map's sky is brighter or fainter, so their priors shrink by that fraction. The beams are known
+        to what chance allows.
+        """
+        chance = 1 / math.sqrt(self.n_pixels / self.survey.beam_px)
+        parting: dict[str, Any] = {name: _OTHER_SKY * getattr(usual, name) for name in _PARTING}
+        parting["noise"] = math.hypot(parting["noise"], noise_excess / 2)
+        usual = replace(usual, fine_sidelobes=0.0, **parting)
+        return replace(usual, beam_width=chance, psf_shape=3 * chance, clean_depth=_DEPTH_SD)
+
+
+class _View:
+    """A window of a control, divided by its noise level, with the sources in and around it."""
+
+    def __init__(self, image: np.ndarray, valid: np.ndarray, sources: Sources, survey: Survey) -> None:
+        self.image, self.valid, self.sources, self._survey = image, valid, sources, survey
+        self._shape = fft.next_fast_len(image.shape[0], real=True), fft.next_fast_len(image.shape[1], real=True)
+        self._beam_k = stamp_transform(replace(survey, psf=None).dirty_beam, self._shape)
+
+    def transform(self, flux_ujy: np.ndarray) -> np.ndarray:
+        some, width_px = np.flatnonzero(flux_ujy), self._survey.narrowest_px
+        return source_transform(self.sources.x[some], self.sources.y[some], flux_ujy[some], self._shape, width_px)
+
+    def model(self, flux_ujy: np.ndarray, core: np.ndarray, left_ujy: float) -> np.ndarray:
+        """At the valid pixels, less its mean. Flux past ``left_ujy`` of each source has the restoring beam."""
+        dirty = flux_ujy * np.minimum(left_ujy / self.sources.flux_ujy, 1)
+        image_k = self.transform(dirty) * stamp_transform(core, self._shape)
+        image = fft.irfft2(image_k + self.transform(flux_ujy - dirty) * self._beam_k, self._shape)
+        return self.centred(image[: self.valid.shape[0], : self.valid.shape[1]])
+
+    def centred(self, image: np.ndarray) -> np.ndarray:
+        return np.where(self.valid, image - image[self.valid].mean(), 0)
+
+    def stack(self, image: np.ndarray, weights: np.ndarray, half_width: int) -> np.ndarray:
+        """The weighted sum of the image's stamps round the sources."""
+        product = fft.rfft2(image, self._shape) * self.transform(weights).conj()
+        return cut_stamp(fft.irfft2(product, self._shape), half_width)
+
+    @property
+    def inside(self) -> np.ndarray:
+        """Which sources lie on valid pixels."""
+        return self.valid[np.rint(self.sources.y).astype(int), np.rint(self.sources.x).astype(int)]
+
+
+def measure_instrument(
+    controls: Sequence[Control], readings: Sequence[tuple[Levels, int]], survey: Survey, rms_ujy: float
+) -> Instrument:
+    """``readings`` are the noise levels and step of each control's field, and ``survey`` is matched to the map."""
+    assert survey.clean is not None
+    views = []
+    for control, (levels, step) in zip(controls, readings, strict=True):
+        views += (own := _views(control, levels, step, survey))
+        _require_own_sky(control, own, survey, rms_ujy)
+    core, left_ujy = survey.dirty_beam, LEFT_BY_CLEAN * survey.clean.threshold_ujy
+    gain = FluxGain(rms_ujy * _GAIN_NODES, np.ones(len(_GAIN_NODES)))
+    for again in (False, True):
+        if survey.clean.floor_ujy:  # the imager's CLEAN is not undone, so its depth matters
+            depths = left_ujy * 2 ** np.linspace(-0.5, 0.5, 5) if again else rms_ujy * _DEPTHS
+            left_ujy = min(depths, key=lambda depth: _misfit(views[:1], gain, core, depth))
+        core = _refitted_core(views, gain, core, left_ujy)
+        core = core / core.max()
+        gain = _fitted_gain(views, gain.flux_ujy, core, left_ujy, survey.beam_px)
+    leftovers = _leftovers(views, gain, core, left_ujy)
+    spectra, weights = zip(
+        *(
+            periodogram(np.where(v.valid, left, np.nan), survey.fwhm_px)
+            for v, left in zip(views, leftovers, strict=True)
+        ),
+        strict=True,
+    )
+    gaussian = smooth(np.average(spectra, axis=0, weights=weights), sum(weights), survey.cycles_per_beam)
+    uncleaned = np.concatenate([np.minimum(gain.of(v.sources.flux_ujy), left_ujy)[v.inside] for v in views])
+    shot_noise = float(np.square(uncleaned).sum(dtype=float) / sum(view.valid.sum() for view in views))
+    psf = PSF(core.astype(np.float32), survey.far_power, wings=survey.psf.wings if survey.psf else None)
+    clean = replace(survey.clean, threshold_ujy=float(left_ujy) / LEFT_BY_CLEAN)
+    return Instrument(replace(survey, psf=psf, clean=clean, gain=gain), gaussian, shot_noise, sum(weights))
+
+
+def _views(control: Control, levels: Levels, step: int, survey: Survey) -> list[_View]:
+    margin, sources, views = len(survey.dirty_beam) // 2, control.sources, []
+    preparer = Preparer(survey, Thresholds.of(survey, FluxBins.for_noise(survey.noise_ujy)), margin, margin)
+    for window in control.field.samples(step, _MOST_WINDOWS, 1536):
+        if (prepared := preparer.window(control.field, replace(levels, offset_ujy=0.0), window)) is None:
+            continue
+        x, y = ((at - start) / step + margin for at, start in ((sources.x, window.x0), (sources.y, window.y0)))
+        ny, nx = prepared.valid.shape
+        near = np.flatnonzero((x > 0) & (y > 0) & (x < nx - 1) & (y < ny - 1))
+        level = np.broadcast_to(prepared.level, (ny, nx))[np.rint(y[near]).astype(int), np.rint(x[near]).astype(int)]
+        seen = Sources(x[near], y[near], sources.flux_ujy[near] / level)[np.isfinite(level)]
+        if (valid := np.pad(prepared.inner(prepared.valid), margin)).any():
+            views.append(_View(prepared.restored, valid, seen, survey))
+    return views
+
+
+def _require_own_sky(control: Control, views: list[_View], survey: Survey, rms_ujy: float) -> None:
+    found = wanted = 0.0
+    for view in views:
+        flux_ujy = view.sources.flux_ujy
+        model = view.model(flux_ujy * (flux_ujy < 10 * rms_ujy), survey.dirty_beam, np.inf)
+        found, wanted = (
+            found + float((model * view.image).sum(dtype=float)),
+            wanted + float((model**2).sum(dtype=float)),
+        )
+    if not _LEAST_GAIN * wanted < found < wanted / _LEAST_GAIN:
+        raise Refusal(
+            f"{control.field.name} shows {found / max(wanted, 1e-30):.0%} of the flux of the sources in its folder; "
+            "image that folder's own sky.fits, in Jy per pixel."
+        )
+
+
+def _leftovers(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: float) -> list[np.ndarray]:
+    return [view.centred(view.image) - view.model(gain.of(view.sources.flux_ujy), core, left_ujy) for view in views]
+
+
+def _refitted_core(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: float) -> np.ndarray:
+    """Plus the stack of what is left round the sources that CLEAN did not touch."""
+    stack, norm = np.zeros(core.shape), 1e-30
+    for view, leftover in zip(views, _leftovers(views, gain, core, left_ujy), strict=True):
+        weights = gain.of(view.sources.flux_ujy) * (view.sources.flux_ujy < left_ujy)
+        stack += view.stack(leftover, weights, len(core) // 2)
+        norm += float(np.square(weights[view.inside]).sum(dtype=float))
+    return core + core_taper(len(core) // 2) * stack / norm
+
+
+def _misfit(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: float) -> float:
+    leftovers = _leftovers(views, gain, _refitted_core(views, gain, core, left_ujy), left_ujy)
+    return sum(float(np.square(leftover).sum(dtype=float)) for leftover in leftovers)
+
+
+def _fitted_gain(
+    views: list[_View], nodes_ujy: np.ndarray, core: np.ndarray, left_ujy: float, beam_px: float
+) -> FluxGain:
+    """By least squares, with one independent pixel in each beam."""
+    products = np.zeros((len(nodes_ujy) + 1,) * 2)
+    for view in views:
+        shares = (FluxGain(nodes_ujy, unit).of(view.sources.flux_ujy) for unit in np.eye(len(nodes_ujy)))
+        images = [view.model(flux_ujy, core, left_ujy)[view.valid] for flux_ujy in shares]
+        rows = np.array([*images, view.centred(view.image)[view.valid] - np.sum(images, axis=0)], float)
+        products += rows @ rows.T
+    gram, overlap = products[:-1, :-1], products[:-1, -1]
+    variance = (products[-1, -1] - overlap @ np.linalg.lstsq(gram, overlap)[0]) / sum(v.valid.sum() for v in views)
+    lags = np.log(nodes_ujy[:, None] / nodes_ujy) / _GAIN_LENGTH
+    prior = _GAIN_SD**2 + _GAIN_WANDER_SD**2 * np.exp(-0.5 * lags**2)
+    excess = prior @ np.linalg.solve(gram @ prior + variance * beam_px * np.eye(len(prior)), overlap)
+    return FluxGain(nodes_ujy, 1 + excess)
+
+
+def noise_excess(total: np.ndarray, control_total: np.ndarray, survey: Survey) -> tuple[float, float]:
+    """The fraction by which a map's noise power exceeds a control's, and its error, from their whole spectra.
+
+    Their skies differ too, which adds any amount of the sources' spectrum, and of the far sidelobes' within reason.
+    """
+    rings = np.digitize(survey.cycles_per_beam, np.linspace(0.2, 1.2, 11)).ravel()
+    noise = survey.noise_spectrum * survey.noise_ujy**2
+    sources = stamp_power(survey.dirty_beam) + survey.far_power
+    ours, theirs, noise, sources, far = (
+        np.bincount(rings, power.ravel())[1:11] for power in (total, control_total, noise, sources, survey.far_power)
+    )
+    strength = max((theirs - noise).sum(), 0.1 * theirs.sum()) / sources.sum()
+    covariance = np.diag((_RING_ERROR * theirs) ** 2) + strength**2 * (
+        np.outer(sources, sources) + 0.1 * np.outer(far, far)
+    )
+    weights = np.linalg.solve(covariance, noise)
+    return float(weights @ (ours - theirs) / (weights @ noise)), 1 / math.sqrt(weights @ noise)
