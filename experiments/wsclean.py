@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from common import RANGE, answer, arguments, cached, how_many, measured, trained
 from scores import COVERAGE_HEADER, ONE_A_TILE, coverage, coverage_row, median_seconds, print_bins, print_table
-from wsclean_fields import SETUPS, make_field, sky_simulator
+from wsclean_fields import FAULTY, SETUPS, make_field, sky_simulator
 
 import radiocnn
 from radiocnn.calibration import discrepancy
@@ -16,21 +16,21 @@ from radiocnn.preparation.field import open_field
 from radiocnn.preparation.levels import measure_levels
 from radiocnn.preparation.primary_beam import require_no_fading
 
-DEVELOPMENT_SEED, TEST_SEED = 2000, 7000  # each set-up's model comes from its first development field
+DEVELOPMENT_SEED, TEST_SEED = 2000, 9000  # each set-up's model comes from its first development field
 PAPER_SEED = 3000  # the fields on which the paper's network is tried
 AMPLITUDES = (0.0, 0.03, 0.06, 0.09)
 FOR_INFER = ("residual", "primary_beam")
 
 
 def seed_of(name, first_seed, k):
-    return first_seed + 100 * list(SETUPS).index(name) + k
+    return first_seed + 100 * list(SETUPS | FAULTY).index(name) + k
 
 
 def field(given, name, first_seed, k):
     """The image, its companions and the true counts."""
     seed = seed_of(name, first_seed, k)
     folder = given.out / "wsclean" / f"{name}-{seed}"
-    companions = make_field(folder, SETUPS[name], seed, 512 if given.small else 1280)
+    companions = make_field(folder, (SETUPS | FAULTY)[name], seed, 512 if given.small else 1280)
     return folder / "image.fits", companions, json.loads((folder / "truth.json").read_text())["expected"]
 
 

@@ -57,6 +57,7 @@ SETUPS = {
     "masked": Setup(3, 0, 0, 18, 100, lifelike=True, masked=True),
     "forced": Setup(3, 0, 4, 20, 150, restoring_arcsec=15),
 }
+FAULTY = {"faulty": Setup(7, 0, 30, 23, 300, multiscale=True, faint_loss=0.1)}
 
 
 def antennas_xyz_m():

@@ -7,7 +7,6 @@ the error of the dirty beam. The rest is noise and far sidelobes, which the real
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import fft
@@ -19,7 +18,7 @@ from radiocnn.preparation.prepare import Preparer
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.simulation.gridding import source_transform
-from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.nuisances import TABLE, Nuisances
 from radiocnn.simulation.skies import Sources
 from radiocnn.simulation.spectra import cut_stamp, periodogram, smooth, stamp_power, stamp_transform
 from radiocnn.simulation.survey import FluxGain, Survey, core_taper
@@ -31,9 +30,11 @@ _GAIN_SD, _GAIN_WANDER_SD, _GAIN_LENGTH = 0.3, 0.06, 1.5  # priors: of one facto
 _DEPTHS = np.geomspace(0.5, 16, 11)  # in rms: the flux that the imager's CLEAN may have left of a source
 _MOST_WINDOWS = 4
 _LEAST_GAIN = 0.5
-_RING_ERROR = 0.04
+_RING_ERROR, _SAME_NOISE = 0.04, 0.05  # fractions of the power
 _OTHER_SKY = 0.35  # the prior's fractional scatter of the shot noise
-_PARTING = ("noise", "noise_shape", "broad_noise", "far_sidelobes", "sidelobe_shape")
+# From sky to sky, WSClean's far sidelobes over the shot noise scatter by 5% together, and by up to 8% more in one band.
+_SIDELOBES, _SIDELOBE_SHAPE = 0.15, 0.08
+_DEPTH_PRIOR = 0.7  # the sd of ln of the depth of CLEAN about what the map's own sources suggest
 _DEPTH_SD = 0.1  # of ln of the depth of CLEAN: about half a step of the search for it
 
 
@@ -55,24 +56,33 @@ class Instrument:
         survey = self.survey
         assert survey.psf is not None
         noise = survey.noise_spectrum * survey.noise_ujy**2
-        if not noise_known or survey.noise_fitted:
+        if not noise_known:
             noise = self.gaussian * noise / (noise + survey.far_power * self.shot_noise)
         noise = np.minimum(noise, self.gaussian)
         psf = replace(survey.psf, far_power=(self.gaussian - noise) / self.shot_noise)
         return replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=noise / noise.mean())
 
-    def narrowed(self, usual: Nuisances, noise_excess: float) -> Nuisances:
+    def narrowed(self, usual: Nuisances, noise_known: bool, noise_error: float) -> Nuisances:
         """What is left of the instrument's nuisances.
 
-        The sum of noise and far sidelobes is now known for the control's sky. An error in parting them matters only as
-        far as the map's sky is brighter or fainter, so their priors shrink by that fraction. The beams are known
-        to what chance allows.
+        The sum of noise and far sidelobes is known for the control's sky. An error in parting them matters only as far
+        as the map's sky is brighter or fainter, so the prior of the better known one shrinks by that fraction. The
+        beams are known to what chance allows.
         """
         chance = 1 / math.sqrt(self.n_pixels / self.survey.beam_px)
-        parting: dict[str, Any] = {name: _OTHER_SKY * getattr(usual, name) for name in _PARTING}
-        parting["noise"] = math.hypot(parting["noise"], noise_excess / 2)
-        usual = replace(usual, fine_sidelobes=0.0, **parting)
-        return replace(usual, beam_width=chance, psf_shape=3 * chance, clean_depth=_DEPTH_SD)
+        noise, noise_shape = (_OTHER_SKY * TABLE[name].usual[0] for name in ("noise", "noise_shape"))
+        return replace(
+            usual,
+            noise=math.hypot(noise, noise_error),
+            noise_shape=noise_shape,
+            broad_noise=0.0,
+            far_sidelobes=_SIDELOBES if noise_known else _OTHER_SKY * usual.far_sidelobes,
+            fine_sidelobes=0.0,
+            sidelobe_shape=_SIDELOBE_SHAPE,
+            beam_width=chance,
+            psf_shape=3 * chance,
+            clean_depth=_DEPTH_SD,
+        )
 
 
 class _View:
@@ -118,11 +128,13 @@ def measure_instrument(
         views += (own := _views(control, levels, step, survey))
         _require_own_sky(control, own, survey, rms_ujy)
     core, left_ujy = survey.dirty_beam, LEFT_BY_CLEAN * survey.clean.threshold_ujy
-    gain = FluxGain(rms_ujy * _GAIN_NODES, np.ones(len(_GAIN_NODES)))
+    gain, guess_ujy = FluxGain(rms_ujy * _GAIN_NODES, np.ones(len(_GAIN_NODES))), left_ujy
     for again in (False, True):
         if survey.clean.floor_ujy:  # the imager's CLEAN is not undone, so its depth matters
             depths = left_ujy * 2 ** np.linspace(-0.5, 0.5, 5) if again else rms_ujy * _DEPTHS
-            left_ujy = min(depths, key=lambda depth: _misfit(views[:1], gain, core, depth))
+            misfits = np.array([_misfit(views[0], gain, core, depth) for depth in depths])
+            chi2 = misfits / misfits.min() * views[0].valid.sum() / survey.beam_px
+            left_ujy = depths[np.argmin(chi2 + (np.log(depths / guess_ujy) / _DEPTH_PRIOR) ** 2)]
         core = _refitted_core(views, gain, core, left_ujy)
         core = core / core.max()
         gain = _fitted_gain(views, gain.flux_ujy, core, left_ujy, survey.beam_px)
@@ -188,9 +200,9 @@ def _refitted_core(views: list[_View], gain: FluxGain, core: np.ndarray, left_uj
     return core + core_taper(len(core) // 2) * stack / norm
 
 
-def _misfit(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: float) -> float:
-    leftovers = _leftovers(views, gain, _refitted_core(views, gain, core, left_ujy), left_ujy)
-    return sum(float(np.square(leftover).sum(dtype=float)) for leftover in leftovers)
+def _misfit(view: _View, gain: FluxGain, core: np.ndarray, left_ujy: float) -> float:
+    (leftover,) = _leftovers([view], gain, _refitted_core([view], gain, core, left_ujy), left_ujy)
+    return float(np.square(leftover).sum(dtype=float))
 
 
 def _fitted_gain(
@@ -224,7 +236,7 @@ def noise_excess(total: np.ndarray, control_total: np.ndarray, survey: Survey) -
     )
     strength = max((theirs - noise).sum(), 0.1 * theirs.sum()) / sources.sum()
     covariance = np.diag((_RING_ERROR * theirs) ** 2) + strength**2 * (
-        np.outer(sources, sources) + 0.1 * np.outer(far, far)
+        np.outer(sources, sources) + _SIDELOBE_SHAPE**2 * np.outer(far, far)
     )
     weights = np.linalg.solve(covariance, noise)
-    return float(weights @ (ours - theirs) / (weights @ noise)), 1 / math.sqrt(weights @ noise)
+    return float(weights @ (ours - theirs) / (weights @ noise)), math.hypot((weights @ noise) ** -0.5, _SAME_NOISE)

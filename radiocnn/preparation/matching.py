@@ -30,7 +30,7 @@ _FIELD_TOLERANCE = 0.15  # of a field's beam and pixels. Pooled, such difference
 _BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of data
 _SAMPLE_PIXELS = 2**22
 _MOST_PSFS = 8
-_OTHER_NOISE_SIGMA = 4.0
+_OTHER_NOISE_SIGMA = 3.5
 _UV_COVERAGE = 0.4  # CLEAN may have restored about that share of the sources from which the dirty beam was measured
 _CLEAR_NOISE = 0.75  # of the rms; with less, the map does not show the noise's spectrum in detail
 
@@ -152,7 +152,7 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
     require_no_diffuse_emission(total, survey, fields.name)
     n_beams = total.n_pixels / survey.beam_px
     if fields.controls:
-        survey, usual = _controlled(fields, parts, survey, usual, total, bool(with_noise))
+        survey, usual = _controlled(fields, parts, survey, usual, total, bool(with_noise) and not survey.noise_fitted)
         posterior, depth_sd = ShapePosterior(shapes, survey, usual), 0.0
     return Match(survey, usual, parts, total.rms, posterior, _BAND_SCATTER / math.sqrt(n_beams), beam_sd, depth_sd)
 
@@ -173,8 +173,8 @@ def _controlled(
                 f"{fields.name} has {math.sqrt(max(1 + found, 0)):.2f} times the noise of {part.field.name}; make the "
                 "control from the map's own visibilities, with their signs flipped."
             )
-        excess += found / len(own)
-    return survey, instrument.narrowed(usual, excess)
+        excess = max(excess, abs(found) - 2 * error)  # a lesser difference is no sign of one
+    return survey, instrument.narrowed(usual, noise_known, excess / 2)
 
 
 def _common_survey(

@@ -96,11 +96,11 @@ def teach(
         for chosen in np.array_split(rng.permutation(len(taught)), math.ceil(len(taught) / _LESSONS_AT_ONCE)):
             tiles = unpack_joined(taught[i] for i in chosen)
             for rows in rng.permutation(len(tiles["labels"])).reshape(-1, _BATCH):
-                yield tiles["inputs"][rows].astype(np.float32), tiles["labels"][rows].astype(np.float32)
+                yield tiles["inputs"][rows], tiles["labels"][rows]
 
     def validation() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for tiles in map(unpack, held):
-            yield tiles["inputs"].astype(np.float32), tiles["labels"].astype(np.float32)
+            yield tiles["inputs"], tiles["labels"]
 
     checkpoint = work / f"{digest(network, files, settings.epochs, settings.learning_rate, seed)}.npz"
     n_steps = len(taught) * _TILES_PER_LESSON // _BATCH

@@ -1,0 +1,54 @@
+"""What one control image buys on fields that WSClean imaged. Each set-up's control belongs to a development field."""
+
+from functools import partial
+
+import numpy as np
+from common import RANGE, answer, arguments, cached, how_many, measured
+from scores import COVERAGE_HEADER, coverage, coverage_row, print_table
+from wsclean import DEVELOPMENT_SEED, FOR_INFER, TEST_SEED, field, model_for
+from wsclean_fields import FAULTY, SETUPS, image_control
+
+import radiocnn
+
+FIELDS = {"tapered": 20, "mosaic": 10, "masked": 10, "faulty": 10}
+
+
+def control_for(given, name):
+    image, companions, _ = field(given, name, DEVELOPMENT_SEED, 0)
+    folder = given.out / "controls" / name
+    if not folder.exists():
+        radiocnn.control(image, flux_range=RANGE, out=folder, **companions)
+    image_control(folder, (SETUPS | FAULTY)[name], 1, 512 if given.small else 1280)
+    return folder
+
+
+def count(given, method, name, image, companions, controlled):
+    control = {"control": control_for(given, name)} if controlled else {}
+    if method == "pofd":
+        return radiocnn.pofd(image, flux_range=RANGE, **companions, **control)
+    own_image, own, _ = field(given, name, DEVELOPMENT_SEED, 0)
+    model = (
+        measured(given, f"controlled-{name}", own_image, flux_range=RANGE, **own, **control)
+        if control
+        else model_for(given, name)
+    )
+    return radiocnn.infer(image, model, **{key: file for key, file in companions.items() if key in FOR_INFER})
+
+
+def scores(given, name, first_seed=TEST_SEED):
+    rows = []
+    for method in given.methods:
+        for controlled in (False, True):
+            pairs = []
+            for k in range(how_many(given, FIELDS[name], 1)):
+                image, companions, truth = field(given, name, first_seed, k)
+                compute = partial(answer, count, given, method, name, image, companions, controlled)
+                pairs.append((cached(image.with_name(f"{method}{'-controlled' * controlled}.json"), compute), truth))
+            sigma = np.median(coverage(*zip(*pairs, strict=True))[0].ln_sigma[:, -6:], axis=0)
+            label = f"{name}, {method}, {'with' if controlled else 'without'}"
+            rows.append([*coverage_row(label, *zip(*pairs, strict=True)), float(np.exp(np.log(sigma).mean()))])
+    print_table([*COVERAGE_HEADER, "sigma of the top six"], rows)
+
+
+if __name__ == "__main__":
+    arguments(__doc__, {name: partial(scores, name=name) for name in FIELDS}, ["network", "pofd"])
