@@ -206,9 +206,13 @@ def predicted(path, sky_path, setup):
         return main.getcol("MODEL_DATA")[..., 0]
 
 
-def image(path, visibilities, setup, pixels, name, *options):
+def put_data(path, visibilities):
     with tables.table(str(path), readonly=False, ack=False) as main:
         main.putcol("DATA", np.repeat(visibilities[..., None], 2, axis=-1).astype(np.complex64))
+
+
+def image(path, visibilities, setup, pixels, name, *options):
+    put_data(path, visibilities)
     command = ["-name", name, "-size", str(pixels), str(pixels), "-scale", f"{setup.pixel_arcsec}asec"]
     command += ["-weight", "briggs", str(setup.robust)]
     command += ["-super-weight", "4", "-no-update-model-required"]
@@ -230,6 +234,21 @@ def convolve_to(path, fwhm_arcsec):
         header.update(BMAJ=fwhm, BMIN=fwhm, BPA=0.0)
 
 
+def visibilities_of(model, setup):
+    cell = np.radians(setup.pixel_arcsec / 3 / 3600)
+    return ducc0.wgridder.dirty2vis(
+        uvw=baselines()[2],
+        freq=FREQUENCIES_HZ,
+        dirty=model,
+        pixsize_x=cell,
+        pixsize_y=cell,
+        epsilon=1e-3,
+        do_wgridding=True,
+        divide_by_n=False,
+        nthreads=1,
+    )
+
+
 def companions_of(folder, setup):
     """As ``radiocnn``'s keyword arguments."""
     names = ["residual", "psf", "noise_map"] * (not setup.mosaic_arcsec) + ["primary_beam"] * bool(setup.primary_beam)
@@ -241,19 +260,7 @@ def make_field(folder, setup, seed, pixels=1280):
     folder, rng = Path(folder), np.random.default_rng(seed)
     if not (folder / "truth.json").exists():
         model, expected, realised = draw_sky(setup, pixels, rng)
-        cell = np.radians(setup.pixel_arcsec / 3 / 3600)
-        sky = ducc0.wgridder.dirty2vis(
-            uvw=baselines()[2],
-            freq=FREQUENCIES_HZ,
-            dirty=model,
-            pixsize_x=cell,
-            pixsize_y=cell,
-            epsilon=1e-3,
-            do_wgridding=True,
-            divide_by_n=False,
-            nthreads=1,
-        )
-        observe(folder, lambda path: sky, setup, pixels, rng)
+        observe(folder, lambda path: visibilities_of(model, setup), setup, pixels, rng)
         (folder / "truth.json").write_text(json.dumps({"expected": expected.tolist(), "realised": realised.tolist()}))
     return companions_of(folder, setup)
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import held, tiny
-from radiocnn.network.filters import FINE_FILTERS
-from radiocnn.network.posterior import zones_of
 
 import radiocnn
 from radiocnn import Beam, Nuisances, RadioMap, Refusal
@@ -18,6 +16,8 @@ from radiocnn.preparation.matching import match_survey
 from radiocnn.simulation.sizes import PEAKS, Sizes, kind_shares
 from radiocnn.simulation.skies import SourceList
 from radiocnn.simulation.survey import Clean, split_psf
+from radiocnn.summaries.filters import FINE_FILTERS
+from radiocnn.summaries.spacings import Spacings
 
 QUICK = {"live_points": 100, "flux_range": ("1uJy", "100uJy")}
 SIMULATOR = radiocnn.load_recipe(
@@ -143,22 +143,23 @@ def test_training_on_uneven_maps_sees_every_level():
 def test_features_that_the_simulations_cannot_predict_do_not_count():
     model = radiocnn.load_model("emu")
     tiles = observe(model, open_field(radiocnn.mock_field(model.recipe.resized(pixels=768), 3).restored)).tiles
-    features, rng = model.network.backbone.features, np.random.default_rng(0)
+    summaries, rng, plain = model.network.summaries, np.random.default_rng(0), replace(model.zoning, free_filters=())
+    spacings, emulator = summaries.block(Spacings), model.network.emulator
 
-    def added_misfit(model, zones, places):
-        spoiled = [replace(zone, features=zone.features.copy()) for zone in zones]
-        for zone in spoiled:
-            zone.features[places] += 0.1 * (-1) ** np.arange(len(places))
-        return model.fit(spoiled, False, 0, rng).misfit - model.fit(zones, False, 0, rng).misfit
+    def added_misfit(zoning, filters=(), outermost=False):
+        """When the fixed features are spoiled, and the learned ones follow."""
+        zones, rows = zoning.zones(tiles), summaries.among_fixed(spacings, spacings.free(filters, outermost))
+        fit = model.fit(zones, False, 0, rng)
+        moves = [0.1 * (-1) ** np.arange(len(rows)) @ rows @ carrier for carrier in fit.likelihood.carriers]
+        spoiled = [
+            replace(zone, features=zone.features + np.linalg.solve(emulator.whitening.T, move))
+            for zone, move in zip(zones, moves, strict=True)
+        ]
+        return model.fit(spoiled, False, 0, rng).misfit - fit.misfit
 
-    plain, finest = model.network.zones(tiles, model.survey), features.places(REAL_MAPS.free_filters)
-    assert (
-        added_misfit(replace(model, discrepancy=REAL_MAPS), plain, finest)
-        < 1
-        < 100
-        < added_misfit(model, plain, finest)
-    )
-    fitted, fine = model.network.zones(tiles, replace(model.survey, noise_fitted=True)), features.places(FINE_FILTERS)
-    assert added_misfit(model, fitted, fine) < 1 < 100 < added_misfit(model, plain, fine)
-    resolved = zones_of(tiles, features, False, False, features.outermost)
-    assert added_misfit(model, resolved, features.outermost) < 1 < 100 < added_misfit(model, plain, features.outermost)
+    finest = REAL_MAPS.free_filters
+    assert added_misfit(replace(plain, free_filters=finest), finest) < 1 < 100 < added_misfit(plain, finest)
+    fitted = replace(plain, survey=replace(model.survey, noise_fitted=True))
+    assert added_misfit(fitted, FINE_FILTERS) < 1 < 100 < added_misfit(plain, FINE_FILTERS)
+    resolved = replace(plain, nuisances=replace(plain.nuisances, size_scale=0.6, sizes=Sizes(median_arcsec=15)))
+    assert added_misfit(resolved, outermost=True) < 1 < 100 < added_misfit(plain, outermost=True)

@@ -7,7 +7,7 @@ from radiocnn import Counts, Coverage, FluxBins
 from radiocnn.calibration.paper_errors import MapErrors, Residuals
 from radiocnn.calibration.stripes import stripe_excess
 from radiocnn.calibration.widening import Widening, stretched
-from radiocnn.data.power import tile_power
+from radiocnn.data.power import tile_spectra
 from radiocnn.report.results import write_result
 
 
@@ -62,9 +62,8 @@ def test_map_errors_take_off_known_residuals_and_never_go_negative():
 def test_stripes_stand_out_of_noise(n_tiles):
     tiles = np.random.default_rng(0).normal(size=(n_tiles, 128, 128))
     for amplitude in (0, 0.3):
-        spectrum = tile_power(
-            tiles + amplitude * np.sin(2 * np.pi * np.arange(128) / 8), np.ones(tiles.shape, bool), 8, (0.5, 7.3)
-        )[1]
+        striped = tiles + amplitude * np.sin(2 * np.pi * np.arange(128) / 8)
+        spectrum = tile_spectra(striped, np.ones(tiles.shape, bool)).sum(axis=0)
         excess, period = stripe_excess(spectrum, np.ones((128, 65)), np.ones((128, 65), bool), n_tiles)
         assert (excess > 1) == bool(amplitude)
     assert period == pytest.approx(8, rel=0.1)

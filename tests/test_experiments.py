@@ -41,6 +41,8 @@ def run(out, home, monkeypatch, capsys):
         ("shipped_models.py --methods emu", "diffuse emission"),
         ("histogram_coverage.py", "stack, half uncatalogued"),
         ("mosaics.py --methods pofd", "pofd, alone"),
+        ("dense.py gain --methods mightee", "ratio"),
+        ("pretraining.py", "5"),
         ("stacking_paper.py", "H, our default"),
         ("combining.py --methods network", "network, combined"),
         ("slices.py skies catalogues speed", "one slice"),
@@ -66,6 +68,8 @@ def test_both_methods_hold_the_truth_of_a_field_that_wsclean_imaged(run, out):
     pytest.importorskip("casacore")
     run("wsclean.py fields bright faults --methods network,pofd")
     folder = out / "small" / "wsclean" / "tapered-7000"
+    run("wsclean.py fields faults --methods network,pofd")
+    folder = out / "small" / "wsclean" / "tapered-9000"
     truth = np.array([json.loads((folder / "truth.json").read_text())["expected"]])
     for method in ("network", "pofd"):
         draws = np.array([json.loads((folder / f"{method}.json").read_text())["draws"]])

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import held, part, tiny
-from radiocnn.network.posterior import Zone
 from scipy import ndimage
 
 import radiocnn
 from radiocnn import RadioMap, Refusal
 from radiocnn.calibration.discrepancy import Discrepancy
+from radiocnn.emulation.zones import Zone
 from radiocnn.simulation.skies import Family
 
 
@@ -112,7 +112,7 @@ def test_the_discrepancy_absorbs_small_flaws_in_a_huge_map_but_not_large_ones():
     one_tile = np.linalg.solve(model.network.emulator.whitening.T, rng.standard_normal(len(exact)))
 
     def misfit(model, flaw):
-        return model.fit([Zone(exact + flaw * one_tile, 1e5, np.ones(1))], False, 0, rng).misfit
+        return model.fit([Zone(exact + flaw * one_tile, 1e5, np.ones(1), model.zoning.loose())], False, 0, rng).misfit
 
     largest, allowing = (
         model.calibration.largest_misfit(1e5, len(exact)),
@@ -124,10 +124,10 @@ def test_the_discrepancy_absorbs_small_flaws_in_a_huge_map_but_not_large_ones():
 
 def test_threads_do_not_share_a_networks_weights(tiny_model):
     network = tiny_model.network
-    mine = network.model
+    mine, weights = network.model, network.summaries.learned.network.weights
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: network.with_weights(tuple(0 * w for w in network.backbone.weights)).model).result()
-    np.testing.assert_array_equal(mine.get_weights()[0], network.backbone.weights[0])
+        pool.submit(lambda: network.with_weights(tuple(0 * w for w in weights)).model).result()
+    np.testing.assert_array_equal(mine.get_weights()[0], weights[0])
 
 
 def test_a_forecast_gives_the_errors_that_a_map_reaches(tiny_model):

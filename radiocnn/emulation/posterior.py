@@ -151,7 +151,7 @@ class FeatureLikelihood:
     def fix_covariance(self, z: np.ndarray) -> None:
         """Take the covariance at ``z``, and reduce each zone's features to the few that any sky can move."""
         emulator = self._emulator
-        self._reduced, self._unexplained, self._covariances, self._carriers = [], 0.0, [], []
+        self._reduced, self._unexplained, self._covariances, self.carriers = [], 0.0, [], []
         missed = np.zeros((len(self.zones), len(emulator.whitening), 0))
         self.shared = np.empty((0, 0))  # the part of the residuals' covariance that does not shrink with area
         if (changes := self._allowance.changes) is not None:
@@ -161,8 +161,8 @@ class FeatureLikelihood:
         zones = zip(self.zones, self._observed, self._zone_inputs(z[None]), missed, strict=True)
         for zone, observed, inputs, own in zones:
             covariance = emulator.covariance(inputs[0], 1 / (1 / zone.n_tiles + shared / self._allowance.n_tiles))
-            self._carriers.append(emulator.carrier(covariance, zone.loose.shape[1]))
-            loose = zone.loose @ self._carriers[-1]
+            self.carriers.append(emulator.carrier(covariance, zone.loose.shape[1]))
+            loose = zone.loose @ self.carriers[-1]
             self._covariances.append(covariance + loose.T @ loose + shared * own @ own.T)
             factor = linalg.cholesky(self._covariances[-1], lower=True)
             span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
@@ -199,7 +199,7 @@ class FeatureLikelihood:
         """The slope and curvature of ln(evidence) against a shift of the fixed features."""
         offsets = self._offsets
         slopes = finite_differences(offsets)(z[None])[0]
-        shift = np.hstack(self._carriers)
+        shift = np.hstack(self.carriers)
         weights = np.linalg.solve(linalg.block_diag(*self._covariances) + slopes @ slopes.T, shift.T)
         return (slopes @ z - offsets(z[None])[0]) @ weights, shift @ weights
 

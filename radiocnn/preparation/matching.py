@@ -31,6 +31,7 @@ _BAND_SCATTER = 4.0  # the fractional error of one band's power, for one beam of
 _SAMPLE_PIXELS = 2**22
 _MOST_PSFS = 8
 _OTHER_NOISE_SIGMA = 3.5
+_RIPPLE_CYCLES = 0.04  # per beam
 _UV_COVERAGE = 0.4  # CLEAN may have restored about that share of the sources from which the dirty beam was measured
 _CLEAR_NOISE = 0.75  # of the rms; with less, the map does not show the noise's spectrum in detail
 
@@ -174,6 +175,9 @@ def _controlled(
                 "control from the map's own visibilities, with their signs flipped."
             )
         excess = max(excess, abs(found) - 2 * error)  # a lesser difference is no sign of one
+    # Ripples would now cost most. The control may lack them, but they cannot outweigh the map's own largest scales.
+    largest_ujy = math.sqrt(total.spectrum[survey.cycles_per_beam < _RIPPLE_CYCLES].sum() / total.spectrum.size)
+    usual = replace(usual, ripples=min(usual.ripples, 1.5 * largest_ujy / survey.noise_ujy))
     return survey, instrument.narrowed(usual, noise_known, excess / 2)
 
 

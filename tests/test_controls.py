@@ -1,0 +1,125 @@
+"""Controls that our own simulator images, with faults that the map's own files do not show."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from astropy.coordinates import SkyCoord
+from astropy.io import fits
+from astropy.table import Table
+from astropy.wcs import WCS
+from helpers import assert_refused, cli, held, tiny
+from test_docs import blocks
+
+import radiocnn
+from radiocnn import Refusal
+from radiocnn.preparation.field import MapOptions
+from radiocnn.preparation.fields import open_fields
+from radiocnn.preparation.matching import match_survey
+from radiocnn.simulation.skies import SourceList
+from radiocnn.simulation.survey import FluxGain
+
+RANGE = ("1uJy", "100uJy")
+LOSS = FluxGain(np.array([150.0, 400.0]), np.array([0.75, 1.0]))
+
+
+def observed(sky=None, k=0, **survey):
+    """By an imager that loses a quarter of the faint sources' flux."""
+    recipe = radiocnn.load_recipe(tiny(sky={"counts": "fixed"}, nuisances={"noise": 0}, maps={"test_pixels": 1024}))
+    simulator = recipe.simulator
+    simulator = replace(simulator, survey=replace(simulator.survey, gain=LOSS, **survey), sky=sky or simulator.sky)
+    return radiocnn.mock_field(replace(recipe, simulator=simulator), k)
+
+
+def image_into(folder, mock, of=None, **survey):
+    table = Table.read((of or folder) / "sources.fits", hdu="SOURCES")
+    x, y = mock.restored.wcs.world_to_pixel(SkyCoord(table["ra"].data, table["dec"].data, unit="deg"))
+    sky = SourceList(radiocnn.load_recipe(tiny()).simulator.sky.centre, np.array(table["flux"], "f4"), x, y)
+    image = observed(sky, 1, **survey).restored
+    image = image if "pixel_arcsec" in survey else replace(image, wcs=mock.restored.wcs)
+    radiocnn.write_map(image, folder / "image.fits", overwrite=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def mock():
+    return observed()
+
+
+@pytest.fixture(scope="module")
+def folder(mock, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("controls") / "<b>one"
+    radiocnn.control(mock.restored, flux_range=RANGE, out=folder)
+    return image_into(folder, mock)
+
+
+def test_the_sky_its_list_and_its_truth_agree_and_lie_on_the_map(mock, folder):
+    (sky, header), table = fits.getdata(folder / "sky.fits", header=True), Table.read(folder / "sources.fits", hdu=1)
+    assert header["BUNIT"] == "Jy/pixel" and sky.shape == (1, 1, 4096, 4096) and header["CRPIX1"] == 2049
+    top = table[np.argmax(table["flux"])]
+    x, y = WCS(header).celestial.world_to_pixel(SkyCoord(top["ra"], top["dec"], unit="deg"))
+    assert sky[0, 0, round(float(y)), round(float(x))] * 1e6 == pytest.approx(top["flux"], rel=0.01)
+    assert WCS(header).celestial.pixel_to_world(0, 0).separation(mock.restored.wcs.pixel_to_world(0, 0)).arcsec < 1e-3
+    truth = Table.read(folder / "truth.ecsv")
+    assert truth["n"][-1] == pytest.approx(((table["flux"] > 63.1) & (table["flux"] < 100)).sum() / 1.2945, rel=0.01)
+
+
+def test_a_control_measures_the_flux_that_is_lost_and_the_noise(mock, folder):
+    match = match_survey(open_fields([(mock.restored, MapOptions())], False, folder))
+    np.testing.assert_allclose(match.survey.gain.at(np.array([30, 80, 1000])), [0.75, 0.75, 1], atol=0.035)
+    assert match.survey.noise_ujy == pytest.approx(23, rel=0.03)
+    assert match.nuisances.noise < 0.02 < match_survey(open_fields([(mock.restored, MapOptions())])).nuisances.noise
+
+
+def test_a_control_corrects_the_counts_and_shows_in_the_report(mock, folder, tmp_path):
+    options = {"flux_range": RANGE, "live_points": 100}
+    plain = radiocnn.pofd(mock.restored, **options)
+    counts = radiocnn.pofd(mock.restored, control=[folder, folder], out=tmp_path / "out", **options)
+    assert held(counts, mock.expected)[-5:].all() and not held(plain, mock.expected)[-1]
+    assert counts.ln_sigma[-4] < 0.8 * plain.ln_sigma[-4] and len(counts.meta["control_pulls"]) == 1
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert "Controls, counted blind" in page and "<b>one" not in page and str(folder.parent) not in page
+
+
+def test_a_control_that_is_not_the_maps_or_its_skys_is_refused(mock, folder, tmp_path):
+    def refused(message, control):
+        with pytest.raises(Refusal, match=message):
+            match_survey(open_fields([(mock.restored, MapOptions())], False, control))
+
+    other = tmp_path / "other"
+    radiocnn.control(mock.restored, flux_range=RANGE, out=other, seed=1)
+    refused("no image.fits yet", other)
+    refused("of the flux of the sources in its folder", image_into(other, mock, of=folder))
+    refused("times the noise", image_into(other, mock, noise_ujy=30.0))
+    refused("has a beam of", image_into(other, mock, beam=radiocnn.Beam(16, 16)))
+    refused("not on the pixel grid", image_into(other, mock, pixel_arcsec=4.2))
+    refused("no sources.fits", tmp_path)
+    with pytest.raises(Refusal, match=r"image\.fits"):  # the user's own image is never replaced
+        radiocnn.control(mock.restored, out=other, overwrite=True)
+    radiocnn.write_map(mock.restored, tmp_path / "map.fits")
+    assert_refused(cli("control", tmp_path / "map.fits", "--out", other), "other")
+
+
+@pytest.mark.skipif(not shutil.which("wsclean"), reason="WSClean is not installed")
+def test_the_tutorial_goes_from_a_measurement_set_to_counts(tmp_path, monkeypatch):
+    fields = pytest.importorskip("wsclean_fields")
+    # Integrations come in pairs ten seconds apart, as real ones do, or flipping signs would not cancel the sky.
+    monkeypatch.setattr(fields, "HOUR_ANGLES", (fields.HOUR_ANGLES[::2, None] + np.radians([0, 1 / 24])).ravel())
+    rng, setup, path = np.random.default_rng(0), fields.SETUPS["tapered"], tmp_path / "field.ms"
+    model, expected, _ = fields.draw_sky(setup, 384, rng)
+    sky = fields.visibilities_of(model, setup)
+    fields.write_measurement_set(path, *fields.baselines())
+    fields.put_data(path, sky + 5e-3 * (rng.standard_normal(sky.shape) + 1j * rng.standard_normal(sky.shape)))
+    programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": programs, "OPENBLAS_NUM_THREADS": "1"}
+    subprocess.run(
+        ["bash", "-e", "-c", "\n".join(blocks("control.md", "sh"))], cwd=tmp_path, env=environment, check=True
+    )
+    counts = radiocnn.Counts.read(tmp_path / "counts")
+    assert held(counts, expected).sum() >= 9 and not held(counts, 2 * expected)[-1]
+    assert np.abs(counts.meta["control_pulls"]).max() < 3
