@@ -36,7 +36,7 @@ class PooledSettings(Section):
     width: Annotated[int, Field(ge=2, le=256)] = 16
     depth: Annotated[int, Field(ge=0, le=12)] = 4
     learned_filters: Annotated[int, Field(ge=0, le=128)] = 32
-    filter_tiles: Annotated[int, Field(ge=32, le=1_000_000)] = 3200
+    filter_tiles: Annotated[int, Field(ge=32, le=1_000_000)] = 1600
     epochs: Annotated[int, Field(ge=0, le=1024)] = 2
     learning_rate: Rate = 4e-3
     term_threshold: Annotated[float, Field(ge=0.5, le=100)] = 3.0  # in standard deviations of a useless term's gain

@@ -38,9 +38,9 @@ if TYPE_CHECKING:
     from radiocnn.model.model import Model
     from radiocnn.network.training import History
 
-_MAPS_PER_TILE = 50  # training maps for each tile of the user's map, within the limits below
-_TRAINING_MAPS, _QUICK_MAPS, _PAPER_MAPS = (2500, 8000), 1000, 500
-_CALIBRATION_MAPS, _QUICK_CALIBRATION_MAPS = 100, 40
+_MAPS_PER_TILE = 30  # training maps for each tile of the user's map, within the limits below
+_TRAINING_MAPS, _QUICK_MAPS, _PAPER_MAPS = (2500, 6000), 1000, 500
+_CALIBRATION_MAPS, _QUICK_CALIBRATION_MAPS = 60, 40
 _QUICK_EPOCHS = {"pooled": 0, "paper": 8}
 _LARGEST_TEST_SIDE, _QUICK_TEST_SIDE = 12, 8  # in tiles
 _UNEVEN_NOISE = 0.08  # the error of a noise level that has to be estimated from the map
@@ -167,7 +167,7 @@ def matched_recipe(fields: Fields, bins: FluxBins | None, settings: FitSettings,
     n_tiles = match.n_pixels / TILE**2
     n_train = _QUICK_MAPS if quick else int(np.clip(round(_MAPS_PER_TILE * n_tiles, -2), *_TRAINING_MAPS))
     side = int(np.clip(math.ceil(math.sqrt(n_tiles)), 2, _QUICK_TEST_SIDE if quick else _LARGEST_TEST_SIDE))
-    n_maps = (n_train, FEWEST_MAPS, _QUICK_CALIBRATION_MAPS if quick else _CALIBRATION_MAPS, 2 * FEWEST_MAPS)
+    n_maps = (n_train, FEWEST_MAPS, _QUICK_CALIBRATION_MAPS if quick else _CALIBRATION_MAPS, FEWEST_MAPS)
     return Recipe(Path(fields.name).name, simulator, n_maps, test_pixels=side * TILE)
 
 
