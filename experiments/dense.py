@@ -1,4 +1,4 @@
-"""What the dense network adds to the fixed features, and what a search of its architecture finds."""
+"""What the dense network adds to the fixed features, how much its seed matters, and what a search of its architecture finds."""
 
 import tempfile
 from dataclasses import replace
@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import TEST_SEED, arguments, cached, how_many, kept_model, seconds_to_make
+import wsclean
+from common import DATASETS, TEST_SEED, arguments, cached, how_many, kept_model, seconds_to_make
 from scores import print_bins, print_table
+from wsclean import field, model_for
 
 import radiocnn
 from radiocnn.emulation.streaming import fit_head, simulated_features
@@ -15,19 +17,20 @@ from radiocnn.model.training import settings_of, train_model
 from radiocnn.runtime.parallel import parallel_map
 
 SEED, N_DRAWS = 106, 200
-SURVEYS = {"emu-paper": 2560, "mightee": 1920}  # and the side of their maps
+SURVEYS = ("emu-paper", "mightee")
 
 
-def recipe(given, preset, n_train, pixels):
-    """With every nuisance."""
-    maps = {"pixels": 512, "train": n_train, "validation": 30, "calibration": 20, "test": 20, "test_pixels": pixels}
-    maps |= {"pixels": 256, "train": 150, "validation": 20, "test_pixels": 256} if given.small else {}
-    return radiocnn.load_recipe({"base": preset, "seed": SEED, "survey": {"clean": {"scales_px": [0]}}, "maps": maps})
+def recipe(given, preset, **sizes):
+    """With every nuisance. For emu-paper it is the shipped model's."""
+    maps = {"pixels": 512, "train": 4000, "validation": 30, "calibration": 20, "test": 20, "test_pixels": 1920}
+    mightee = {"base": "mightee", "seed": SEED, "maps": maps | sizes}
+    loaded = radiocnn.load_recipe(mightee if preset == "mightee" else DATASETS / "emu-paper-model.toml")
+    return loaded.resized(pixels=256, train=150, validation=20) if given.small else loaded
 
 
 def both_models(given, preset):
     """With the learned features and without, from the same simulations; neither is calibrated."""
-    data = recipe(given, preset, 4000, SURVEYS[preset])
+    data = recipe(given, preset)
     settings = settings_of("pooled", {"filter_tiles": 32} if given.small else None)
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
@@ -49,7 +52,9 @@ def try_map(models, folder, k):
 
     def compute():
         last = list(models.values())[-1]
-        made = replace(last.recipe, simulator=replace(last.recipe.simulator, seed=TEST_SEED)).get("test", k)
+        made = replace(last.recipe, simulator=replace(last.recipe.simulator, seed=TEST_SEED, levels=(1.0, 1.0))).get(
+            "test", k
+        )
         found = {"truth": made.truth.curve.integrate(last.bins.edges_ujy)}
         tiles = last.network.summarise(last.preparer.simulated(made.restored, made.residual, 1.0))
         for name, model in models.items():
@@ -58,7 +63,7 @@ def try_map(models, folder, k):
                 own = model.network.summarise(model.preparer.simulated(made.restored, made.residual, 1.0))
             else:
                 own = replace(tiles, sums=tiles.sums[:, : summaries.sums_of(summaries.blocks[-1]).stop])
-            found[name] = model.estimate(own, True, N_DRAWS, np.random.default_rng(k)).draws.round(3)
+            found[name] = model.estimate(own, False, N_DRAWS, np.random.default_rng(k)).draws.round(3)
         return found
 
     return cached(folder / f"{k}.json", compute)
@@ -81,11 +86,28 @@ def gain(given):
         compare(given, preset, both_models(given, preset), 100)
 
 
+def seeds(given):
+    """Four runs of ``measure`` on one field, each then counting five others."""
+    models = [model_for(given, "tapered", **({"seed": seed} if seed else {})) for seed in range(4)]
+    offsets = []
+    for k in range(how_many(given, 5, 1)):
+        image, companions, _ = field(given, "tapered", wsclean.TEST_SEED, k)
+        found = [radiocnn.infer(image, model, residual=companions["residual"]) for model in models]
+        ln_n, measured = np.log([one.n for one in found]), ~np.any([one.table["mostly_prior"] for one in found], axis=0)
+        offsets += list(
+            ((ln_n - ln_n.mean(axis=0)) / np.mean([one.ln_sigma for one in found], axis=0))[:, measured].ravel()
+        )
+    print_table(
+        ["from the four's mean, in sigma", "rms", "largest"],
+        [["measured bins", np.std(offsets), np.abs(offsets).max()]],
+    )
+
+
 def search(given):
     """On mightee, with short trainings, against the default architecture under the same budget."""
-    data, fixed = recipe(given, "mightee", 1000, 768), {"filter_tiles": 32 if given.small else 1600}
+    data, fixed = recipe(given, "mightee", train=800, test_pixels=640), {"filter_tiles": 32 if given.small else 800}
     options = {"settings": fixed, "seed": SEED}
-    trials = 1 if given.small else 7
+    trials = 1 if given.small else 6
     models = {
         "untuned": kept_model(given, "untuned", lambda: radiocnn.train(data, name="untuned", **options)),
         "tuned": kept_model(
@@ -97,4 +119,4 @@ def search(given):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, {"gain": gain, "search": search}, list(SURVEYS))
+    arguments(__doc__, {"gain": gain, "seeds": seeds, "search": search}, list(SURVEYS))

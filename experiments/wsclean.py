@@ -40,7 +40,14 @@ def setups(given):
 
 def model_for(given, name, **options):
     image, companions, _ = field(given, name, DEVELOPMENT_SEED, 0)
-    return measured(given, "-".join(["wsclean", name, *options]), image, flux_range=RANGE, **companions, **options)
+    return measured(
+        given,
+        "-".join(["wsclean", name, *(f"{key}{value}" for key, value in options.items())]),
+        image,
+        flux_range=RANGE,
+        **companions,
+        **options,
+    )
 
 
 def count(given, method, name, image, companions, missed=None):

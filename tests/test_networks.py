@@ -57,9 +57,9 @@ def test_early_stopping_keeps_the_epoch_that_is_best_over_all_validation_batches
 def test_a_dense_network_of_another_size_starts_with_its_parents_answers():
     parent, image = DenseNetwork(3, 2, 4, 1, 5).started(0, None), np.random.default_rng(0).normal(size=(12, 14, 3))
     larger = DenseNetwork(3, 2, 6, 2, 7)
-    wanted = parent.run(image)[0][1:-1, 1:-1]
-    np.testing.assert_allclose(larger.started(1, parent).run(image)[0], wanted, atol=1e-6)
-    assert np.abs(larger.started(1, None).run(image)[0] - wanted).max() > 0.01
+    wanted = parent.run(image)[1:-1, 1:-1]
+    np.testing.assert_allclose(larger.started(1, parent).run(image), wanted, atol=1e-6)
+    assert np.abs(larger.started(1, None).run(image) - wanted).max() > 0.01
 
 
 def test_the_dense_network_learns_a_label_that_needs_the_neighbours(tmp_path):

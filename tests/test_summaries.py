@@ -55,9 +55,9 @@ def test_the_histograms_equal_plain_convolution_and_counting(summaries, prepared
 
 def test_the_learned_sums_equal_plain_pooling(summaries, prepared):
     learned, piece = summaries.learned, Piece(prepared.tile(3, TILE), summaries.bank)
-    labels, hidden = learned.network.run(learned.inputs(piece)[0])
+    labels = learned.network.run(learned.inputs(piece)[0])
     steps = [(labels - cut) / (learned.cut_width + np.abs(labels - cut)) for cut in learned.cuts]
-    wanted = np.tensordot(4 * cell_means(piece.valid * 1.0), np.dstack([hidden, *steps, labels**2]), 2)
+    wanted = np.tensordot(4 * cell_means(piece.valid * 1.0), np.dstack([*steps, labels**2]), 2)
     np.testing.assert_allclose(learned.sums(piece)[0], wanted, rtol=1e-3, atol=0.1)
 
 

@@ -12,7 +12,7 @@ from radiocnn.network.settings import PooledSettings
 _ORDER = 4
 _CLASS_VARIABLES = 4
 _OUTLIER = 1.6  # maps that scatter more than this, per feature, lose weight
-_MAPS_PER_CLASS, _MAPS_PER_TERM = 40, 8
+_MAPS_PER_CLASS, _MAPS_PER_TERM = 40, 5
 
 
 def fit_emulator(
@@ -136,11 +136,13 @@ def _candidate_terms(n_linear: int, n_variables: int) -> np.ndarray:
 
     lone = range(n_linear, n_variables)
     terms: list[tuple[int, ...]] = list(combinations_with_replacement([*leading(12), *lone], 2))
+    terms += [*combinations_with_replacement(leading(22), 2), *product(leading(8), range(n_linear))]
     terms += combinations_with_replacement(leading(7), 3)
-    terms += [
-        (*pair, i) for pair, i in product(combinations_with_replacement([*leading(3), n_linear, n_linear + 1], 2), lone)
-    ]
+    strongest = [*leading(3), n_linear, n_linear + 1]
+    terms += [(*pair, i) for pair, i in product(combinations_with_replacement(strongest, 2), lone)]
+    terms += [(*pair, i) for pair, i in product(combinations_with_replacement(leading(3), 2), leading(30))]
     terms += combinations_with_replacement(leading(4), 4)
+    terms = sorted({tuple(sorted(term)) for term in terms})
     return np.array([term + (-1,) * (_ORDER - len(term)) for term in terms], np.int16)
 
 

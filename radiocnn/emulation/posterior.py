@@ -16,7 +16,7 @@ from radiocnn.emulation.pooled import PooledNetwork
 from radiocnn.emulation.zones import Zone
 from radiocnn.summaries.large_scales import LargeScales
 
-_CHUNK = 250
+_CHUNK, _N_STARTS = 250, 5
 _REFITS_A_DRAW = 2  # their weights leave about four in ten
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
 
@@ -181,9 +181,10 @@ class FeatureLikelihood:
         """The posterior before calibration."""
         jacobian, weighted = finite_differences(self.residuals), self.network.weighted
         z = np.zeros(len(self.names))
-        for _ in range(3):
+        starts = np.random.default_rng(0).standard_normal((_N_STARTS, len(z)))  # an extreme sky has false minima
+        for others in (starts, starts[:0], starts[:0]):
             self.fix_covariance(z)
-            best = best_fit(self.residuals, jacobian, z[None])
+            best = best_fit(self.residuals, jacobian, np.vstack([z, others]))
             z = best.z
         n_refits = n_draws * (_REFITS_A_DRAW if weighted else 1)
         sizes = np.diff(np.r_[0:n_refits:_CHUNK, n_refits])

@@ -32,14 +32,14 @@ class Convolution(layers.Layer):
 
 
 def build_dense(n_inputs: int, n_labels: int, width: int, depth: int, n_features: int) -> keras.Model:
-    """Channels to [labels, the last hidden layer]. Both lack ``depth`` of the channels' cells all round."""
+    """Channels to labels, which lack ``depth`` of the channels' cells all round."""
     channels = keras.Input((None, None, n_inputs))
     hidden = Convolution(width, name="entry")(channels)
     for i in range(depth):
         hidden = hidden[:, 1:-1, 1:-1] + Convolution(width, 3, 0.5, name=f"block_{i}")(ops.silu(hidden))
     hidden = ops.silu(Convolution(n_features, name="features")(ops.silu(hidden)))
     labels = Convolution(n_labels, gain=0.1, name="labels")(hidden)
-    model = keras.Model(channels, [labels, hidden])
+    model = keras.Model(channels, labels)
     model.compile(jit_compile=False)  # maps come in many shapes, and on a CPU XLA's convolutions are the slower
     return model
 
@@ -63,10 +63,9 @@ class DenseNetwork:
     def model(self) -> keras.Model:
         return loaded(self.weights, build_dense, *self.architecture)
 
-    def run(self, channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The labels and the last hidden layer for one image."""
-        labels, hidden = self.model.predict_on_batch(channels[None])
-        return labels[0], hidden[0]
+    def run(self, channels: np.ndarray) -> np.ndarray:
+        """The labels of one image."""
+        return self.model.predict_on_batch(channels[None])[0]
 
     def started(self, seed: int, parent: "DenseNetwork | None") -> "DenseNetwork":
         """With random weights, or those of a ``parent`` of any size as far as they go.
@@ -99,10 +98,10 @@ def train_dense(
     """By mean squared error, so that each output becomes its label's posterior mean."""
     model = build_dense(*network.architecture)
     model.set_weights(network.weights)
-    trainer, n_steps = keras.Model(model.inputs[0], model.outputs[0]), epochs * steps_per_epoch
+    n_steps = epochs * steps_per_epoch
     rate = keras.optimizers.schedules.CosineDecay(
         0.1 * learning_rate, n_steps, warmup_target=learning_rate, warmup_steps=round(_WARM_UP * n_steps)
     )
-    trainer.compile(keras.optimizers.Muon(rate, momentum=0.9, exclude_layers=["labels"]), "mse", jit_compile=False)
-    history = fit(trainer, batches, validation, epochs, epochs, seed, checkpoint, "Teaching the network")
+    model.compile(keras.optimizers.Muon(rate, momentum=0.9, exclude_layers=["labels"]), "mse", jit_compile=False)
+    history = fit(model, batches, validation, epochs, epochs, seed, checkpoint, "Teaching the network")
     return replace(network, weights=tuple(model.get_weights())), history

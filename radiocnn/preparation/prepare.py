@@ -13,11 +13,12 @@ from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.runtime.progress import tracked
 from radiocnn.simulation.clean import clean, peel
 from radiocnn.simulation.imaging import Images
-from radiocnn.simulation.spectra import convolved, stamp_transform, wave_vectors
+from radiocnn.simulation.spectra import away_from_blanks, convolved, stamp_transform, wave_vectors
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.radiomap import Window, robust_rms
 
 WINDOW_SIDE = 2048
+_EDGE_BEAMS = 12
 _UNDO_FLOOR = 3e-3  # of the beam's transform; past it, restored minus residual no longer shows the model
 
 
@@ -105,7 +106,7 @@ class Preparer:
             zero = np.float32(residual[~blank].mean(dtype=float)) * (not self.survey.true_zero_level)
             restored, residual = (np.where(blank, 0, image - zero) for image in (restored, residual))
             if self.redoes_clean(field):
-                redone = redo_clean(restored, residual, self.survey)
+                redone = redo_clean(restored, residual, self.survey, blank)
                 restored, residual = redone.restored, redone.residual
         start = border - self.margin
         kept = np.s_[start : start + window.ny + 2 * self.margin, start : start + window.nx + 2 * self.margin]
@@ -129,7 +130,7 @@ class Preparer:
         return restored, residual, peeled, zeroed - peeled, valid, blank
 
 
-def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> Images:
+def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey, blank: np.ndarray | None = None) -> Images:
     """Undo another program's CLEAN and apply the survey's, with one and the same convolution both ways."""
     assert survey.psf is not None and survey.clean is not None
     shape = restored.shape
@@ -142,7 +143,12 @@ def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> Im
     model_k = clean(dirty, survey.psf.core, survey.clean)[0]
     if survey.psf.wings is not None:
         # A deeper CLEAN also took the far sidelobes of faint sources and noise peaks, and so some flux and noise.
-        deeper = fft.irfft2((theirs_k - model_k * beam_k) * over_beam, shape)
+        deeper_k = theirs_k - model_k * beam_k
+        if blank is not None and blank.any():
+            # A source that a blank cuts is no sum of beams. Deconvolved, it would ring, and the wings spread that.
+            taper = away_from_blanks(~blank, _EDGE_BEAMS * survey.fwhm_px)
+            deeper_k = fft.rfft2(fft.irfft2(deeper_k, shape) * taper)
+        deeper = fft.irfft2(deeper_k * over_beam, shape)
         dirty += convolved(deeper, survey.psf.wings.astype(np.float32))
         model_k = clean(dirty, survey.psf.core, survey.clean)[0]
     restored = dirty - fft.irfft2(model_k * beam_k * excess_over_beam, shape)

@@ -82,7 +82,7 @@ def periodogram(image: np.ndarray, fwhm_px: float) -> tuple[np.ndarray, float]:
     valid = np.isfinite(image)
     taper = np.outer(*(tukey(n, min(1.0, 24 * fwhm_px / n)).astype(np.float32) for n in image.shape))
     if not valid.all():
-        taper *= _away_from_blanks(valid, 3 * fwhm_px)
+        taper *= away_from_blanks(valid, 3 * fwhm_px)
     weight = float((taper**2).sum(dtype=float))
     if weight == 0:
         return np.zeros((CELLS, CELLS)), 0.0
@@ -91,7 +91,7 @@ def periodogram(image: np.ndarray, fwhm_px: float) -> tuple[np.ndarray, float]:
     return coarsen(transform.real**2 + transform.imag**2) / weight, weight
 
 
-def _away_from_blanks(valid: np.ndarray, reach_px: float) -> np.ndarray:
+def away_from_blanks(valid: np.ndarray, reach_px: float) -> np.ndarray:
     """Zero on blanks, rising smoothly to one at about ``reach_px`` from them."""
     side = 2 * max(round(reach_px / 4), 1) + 1
     taper = ndimage.minimum_filter(valid, 2 * side - 1).astype(np.float32)

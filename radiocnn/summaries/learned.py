@@ -29,8 +29,8 @@ class Learned(Block):
     Each filtered image is divided by its spread in each tile. The features then tell only of shapes, whose variances
     the fixed features hold, and they change far less from sky to sky. ``rms_ujy`` is the survey's usual rms.
 
-    The features are the means of the last hidden layer; and of each predicted label, a soft step at each of ``cuts``
-    and the log of its rms. A faint population hardly moves the mean of its own label, but it does move those.
+    Of each predicted label, the features are the mean of a soft step at each of ``cuts``, and the log of its rms.
+    A faint population hardly moves the mean of its own label, but it does move those.
 
     The first label is the sources' flux per cell, less ``mean_flux_ujy``, over ``flux_unit_ujy`` times the matched
     filter's spread.
@@ -50,8 +50,7 @@ class Learned(Block):
 
     @property
     def names(self) -> list[str]:
-        n_of_labels = self.network.n_labels * (len(self.cuts) + 1)
-        return ["the hidden features"] * self.network.n_features + ["the predicted labels"] * n_of_labels
+        return ["the learned features"] * self.network.n_labels * (len(self.cuts) + 1)
 
     def inputs(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
         """What the network reads, and the flux in uJy for which its first label stands in each cell."""
@@ -65,9 +64,9 @@ class Learned(Block):
         return cells, self.flux_unit_ujy * spreads[_MATCHED].repeat(CELLS_PER_TILE, 0).repeat(CELLS_PER_TILE, 1)
 
     def sums(self, piece: Piece) -> np.ndarray:
-        labels, hidden = self.network.run(self.inputs(piece)[0])
+        labels = self.network.run(self.inputs(piece)[0])
         n_valid, cuts = CELL**2 * cell_means(piece.valid.astype(np.float32)), np.array(self.cuts, np.float32)
-        return _pooled(labels, hidden, n_valid, cuts, np.float32(self.cut_width)).reshape(-1, self.n_sums)
+        return _pooled(labels, n_valid, cuts, np.float32(self.cut_width)).reshape(-1, self.n_sums)
 
     def features(self, means: np.ndarray) -> np.ndarray:
         plain, squares = np.split(means, [-self.network.n_labels], axis=-1)
@@ -76,7 +75,7 @@ class Learned(Block):
     def flux_per_cell(self, piece: Piece) -> np.ndarray:
         """Of the sources, as far as peeling has left them."""
         cells, unit_ujy = self.inputs(piece)
-        return self.network.run(cells)[0][..., 0] * unit_ujy + self.mean_flux_ujy
+        return self.network.run(cells)[..., 0] * unit_ujy + self.mean_flux_ujy
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True)
@@ -113,10 +112,10 @@ def _interleaved(filtered: np.ndarray, gains: np.ndarray, others: np.ndarray, ma
 
 
 @numba.njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
-def _pooled(labels: np.ndarray, hidden: np.ndarray, n_valid: np.ndarray, cuts: np.ndarray, width: float) -> np.ndarray:
-    """(tile row, tile column, sum): the hidden layer, the labels' steps for each cut, then their squares."""
-    (ny, nx, n_labels), n_hidden = labels.shape, hidden.shape[2]
-    sums = np.zeros((ny // CELLS_PER_TILE, nx // CELLS_PER_TILE, n_hidden + n_labels * (len(cuts) + 1)))
+def _pooled(labels: np.ndarray, n_valid: np.ndarray, cuts: np.ndarray, width: float) -> np.ndarray:
+    """(tile row, tile column, kind, label): the labels' steps for each cut, then their squares."""
+    ny, nx, n_labels = labels.shape
+    sums = np.zeros((ny // CELLS_PER_TILE, nx // CELLS_PER_TILE, len(cuts) + 1, n_labels))
     mapped = np.empty((len(cuts) + 1, CELLS_PER_TILE * n_labels), np.float32)
     for y in range(ny):
         for column in range(sums.shape[1]):
@@ -126,7 +125,6 @@ def _pooled(labels: np.ndarray, hidden: np.ndarray, n_valid: np.ndarray, cuts: n
                 for j in range(len(values)):
                     mapped[i, j] = (values[j] - cut) / (width + abs(values[j] - cut))
             mapped[-1] = values * values
-            own[:n_hidden] += weights @ hidden[y, left:right]
             for i in range(len(mapped)):
-                own[n_hidden + i * n_labels :][:n_labels] += weights @ mapped[i].reshape(CELLS_PER_TILE, n_labels)
+                own[i] += weights @ mapped[i].reshape(CELLS_PER_TILE, n_labels)
     return sums
