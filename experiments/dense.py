@@ -1,4 +1,4 @@
-"""What the dense network adds to the fixed features, how much its seed matters, and what a search of its architecture finds."""
+"""What the dense network adds to the fixed features, how much its seed matters, and what a search finds."""
 
 import tempfile
 from dataclasses import replace

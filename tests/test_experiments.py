@@ -67,8 +67,6 @@ def test_the_real_surveys_are_counted(run, samples):
 def test_both_methods_hold_the_truth_of_a_field_that_wsclean_imaged(run, out):
     pytest.importorskip("casacore")
     run("wsclean.py fields bright faults --methods network,pofd")
-    folder = out / "small" / "wsclean" / "tapered-7000"
-    run("wsclean.py fields faults --methods network,pofd")
     folder = out / "small" / "wsclean" / "tapered-9000"
     truth = np.array([json.loads((folder / "truth.json").read_text())["expected"]])
     for method in ("network", "pofd"):
