@@ -80,7 +80,7 @@ def test_filters_ignore_the_zero_level_and_have_unit_variance(summaries):
 def test_dense_labels_hold_each_sources_flux_at_its_place(made):
     sources = Sources(np.array([20.5, 101.5]), np.array([40.5, 6.5]), np.array([30.0, 900.0], "f4"))
     labels = dense_labels(replace(made, sources=sources), 30.0, 250.0)
-    assert labels[20, 10, 0] == labels[20, 10, 1 + FLUX_NODES.index(1.0)] == pytest.approx(30)
+    assert labels[20, 10, [0, 1 + FLUX_NODES.index(1.0)]] == pytest.approx(30)
     np.testing.assert_allclose(labels[3, 50:52, len(FLUX_NODES)], 125)  # between two cells, and counted to the limit
     assert labels[..., 0].sum() == pytest.approx(280)
     assert labels[..., 1 + len(FLUX_NODES) + NUISANCE_LABELS.index("noise")].std() == pytest.approx(21, rel=0.2)
