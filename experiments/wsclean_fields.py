@@ -255,12 +255,15 @@ def companions_of(folder, setup):
     return {name: Path(folder) / f"{name}.fits" for name in names}
 
 
-def make_field(folder, setup, seed, pixels=1280):
-    """Write ``image.fits``, its companions and ``truth.json``, unless they are there; and return the companions."""
+def make_field(folder, setup, seed, pixels=1280, added_jy=0.0):
+    """Write ``image.fits``, its companions and ``truth.json``, unless they are there; and return the companions.
+
+    ``added_jy`` is a further model image, as ``draw_sky`` makes them.
+    """
     folder, rng = Path(folder), np.random.default_rng(seed)
     if not (folder / "truth.json").exists():
         model, expected, realised = draw_sky(setup, pixels, rng)
-        observe(folder, lambda path: visibilities_of(model, setup), setup, pixels, rng)
+        observe(folder, lambda path: visibilities_of(model + added_jy, setup), setup, pixels, rng)
         (folder / "truth.json").write_text(json.dumps({"expected": expected.tolist(), "realised": realised.tolist()}))
     return companions_of(folder, setup)
 

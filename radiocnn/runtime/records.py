@@ -40,6 +40,8 @@ def from_record(kind: Any, record: Any, arrays: Arrays) -> Any:
     if typing.get_origin(kind) is tuple:
         return tuple(from_record(typing.get_args(kind)[0], item, arrays) for item in record)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        if record.get("type", kind.__name__) != kind.__name__:
+            raise ValueError(f"it has a {record['type']} where a {kind.__name__} belongs")
         hints = typing.get_type_hints(kind)
         absent = {f.name: f.metadata[WHEN_ABSENT] for f in dataclasses.fields(kind) if WHEN_ABSENT in f.metadata}
         given = {name: from_record(hints[name], item, arrays) for name, item in record.items() if name != "type"}

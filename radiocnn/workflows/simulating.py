@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy.table import Table
 
 from bayes.curve import CountCurve
 from radiocnn.data.recipe import Recipe, RecipeLike, load_recipe
@@ -23,6 +22,7 @@ from radiocnn.simulation.skies import SourceList
 from radiocnn.simulation.survey import whole_psf
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.catalogue import Catalogue
+from radiocnn.sky.counttable import truth_table
 from radiocnn.sky.mapfile import write_map
 from radiocnn.sky.radiomap import RadioMap
 from radiocnn.workflows.delivery import require_seed
@@ -52,9 +52,7 @@ class MockField:
         for name in ("restored", "residual", "noise_map", "rms_map", "psf"):
             if (image := getattr(self, name)) is not None:
                 write_map(image, folder / f"{name}.fits", "" if name == "psf" else "Jy/beam")
-        edges = self.bins.edges_ujy
-        truth = {"s_lo": edges[:-1], "s_hi": edges[1:], "n": self.realised, "n_expected": self.expected}
-        Table(truth, units=["uJy", "uJy", "deg-2", "deg-2"]).write(folder / "truth.ecsv")
+        truth_table(self.bins, self.realised, self.expected).write(folder / "truth.ecsv")
         if self.catalogue is not None and self.catalogue_flux_ujy is not None:
             self.catalogue.write(folder / "catalogue.fits", self.catalogue_flux_ujy)
 

@@ -11,7 +11,7 @@ from bayes.nested import Sampler
 from bayes.prior import CountModel
 from radiocnn.histogram.population import Method, StackSettings
 from radiocnn.histogram.settings import FitSettings, Likelihood, ModelName, Priors
-from radiocnn.preparation.fields import Maps, open_fields
+from radiocnn.preparation.fields import Folders, Maps, open_fields
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.sky.beam import Beam
@@ -25,6 +25,7 @@ from radiocnn.sky.units import Amount
 from radiocnn.stacking.fitting import stack_catalogue
 from radiocnn.stacking.luminosity import LuminosityModel, LuminositySettings
 from radiocnn.stacking.slices import Slices
+from radiocnn.workflows.checking import with_checks
 from radiocnn.workflows.delivery import Delivery, picked, survey_job
 from radiocnn.workflows.options import documented
 
@@ -54,6 +55,7 @@ def stack(
     psf: Maps | None = None,
     noise_map: Maps | None = None,
     residual: Maps | None = None,
+    control: Folders | None = None,
     rms_map: Maps | None = None,
     weight_map: Maps | None = None,
     mask: Maps | None = None,
@@ -146,7 +148,7 @@ def stack(
     slices, luminosity = Slices.parse(slice), picked(LuminositySettings, arguments)
     jobs, delivery = survey_job(arguments)
     bins = FluxBins.parse(flux_range) if flux_range is not None else None
-    fields = open_fields(jobs, field_list is not None)
+    fields = open_fields(jobs, field_list is not None, control)
     positions = read_catalogue(catalogue, where, columns, [*slices.edges, *luminosity.columns])
     if footprint is not None:
         outside = Outside(read_region(footprint))
@@ -154,4 +156,4 @@ def stack(
     found = stack_catalogue(
         fields, positions, footprint is not None, bins, slices, settings, stacking, luminosity, delivery.rng
     )
-    return cast(Stacked, delivery.deliver(found))
+    return cast(Stacked, delivery.deliver(with_checks(found, fields)))
