@@ -86,6 +86,18 @@ def test_a_control_corrects_the_counts_and_shows_in_the_report(mock, folder, tmp
     assert "Controls, counted blind" in page and "<b>one" not in page and str(folder.parent) not in page
 
 
+def test_a_control_corrects_a_stacks_mean_flux(mock, folder):
+    recipe = radiocnn.load_recipe(tiny(sky={"counts": "fixed"}, nuisances={"noise": 0}, maps={"test_pixels": 1024}))
+    sources = recipe.simulator_of("test").simulate("test", 0).sources
+    some = sources[np.flatnonzero((sources.flux_ujy > 20) & (sources.flux_ujy < 100))]
+    catalogue = radiocnn.Catalogue.from_pixels(some.x, some.y, mock.restored.wcs)
+    plain, corrected = (
+        radiocnn.stack(mock.restored, catalogue, flux_range=RANGE, control=one).slices["mean_flux"][0]
+        for one in (None, folder)
+    )
+    np.testing.assert_allclose(np.array([plain, corrected]) / some.flux_ujy.mean(), [0.75, 1], atol=0.06)
+
+
 def test_a_control_that_is_not_the_maps_or_its_skys_is_refused(mock, folder, tmp_path):
     def refused(message, control):
         with pytest.raises(Refusal, match=message):

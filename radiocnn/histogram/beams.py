@@ -79,8 +79,7 @@ class Beams:
             if (optics, kind) not in self._responses:
                 self._responses[optics, kind] = self._response(values, self._imager.kind_transform(kind))
         others = tuple(Kind(self._responses[optics, kind], self._flux_ujy, shares[:, kind]) for kind in kinds[1:])
-        apparent = self.survey.gain.of if self.survey.gain else np.asarray
-        return replace(self._responses[optics, 0], others=others, apparent=apparent)
+        return replace(self._responses[optics, 0], others=others, apparent=self.survey.apparent)
 
     def _response(self, values: Values, source_k: np.ndarray) -> Response:
         survey = self.survey

@@ -162,7 +162,8 @@ class _Builder:
         zones = []
         for histogram, surroundings, level in self._zones:
             excess = float(np.clip(halo_ujy * level / max(sky_ujy, 1e-9), -0.5, 2))
-            zones.append(StackZone(histogram, replace(surroundings, excess=excess), Response.on_source(beam / level)))
+            on_source = replace(Response.on_source(beam / level), apparent=preparer.survey.apparent)
+            zones.append(StackZone(histogram, replace(surroundings, excess=excess), on_source))
         return Stack(self.model(FitSettings()), tuple(zones), self.area_deg2, total.best.z)
 
 

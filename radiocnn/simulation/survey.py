@@ -100,6 +100,10 @@ class Survey:
         spectrum = self.noise_spectrum * gaussian_transform(wider - own) ** 2
         return replace(self, beam=beam, noise_spectrum=spectrum / spectrum.mean(), psf=None)
 
+    def apparent(self, flux_ujy: np.ndarray) -> np.ndarray:
+        """The fluxes as the map has them."""
+        return self.gain.of(flux_ujy) if self.gain else flux_ujy
+
     @property
     def knows_psf(self) -> bool:
         return self.psf is not None and not self.psf.estimated

@@ -16,7 +16,7 @@ from radiocnn.stacking.capping import points_image, take_down
 from radiocnn.stacking.filters import Filters, spline_at
 from radiocnn.stacking.pairs import REACH
 
-_CAP_RMS = 6.0
+_CAP_RMS, _FAINT_RMS = 6.0, 1.5
 _LATTICE_POINTS = (60_000, 1_500_000)  # the fewest and the most
 _POINTS_PER_GALAXY = 8
 
@@ -78,7 +78,7 @@ class Photometry:
         origin = np.array([[window.y0], [window.x0]]) // window.step
         level = np.broadcast_to(np.nan_to_num(prepared.level, nan=1.0), blank.shape)
         at = self._places[i].at - origin
-        unexpected = prepared.restored
+        unexpected = restored = prepared.restored / self._gain(_FAINT_RMS * self._setup.match.rms_ujy)
         if self.expected_ujy is not None:
             expected_ujy = self.expected_ujy[self._places[i].rows]
             unexpected = (
@@ -87,7 +87,7 @@ class Photometry:
             )
         unexpected = np.where(blank, 0, unexpected - np.median(prepared.inner(unexpected)[usable][::5]))
         taken, peaks_at, flux, peak = take_down(unexpected, self.cap_ujy, survey, self._filters)
-        capped = prepared.restored - taken
+        capped = restored - taken
         splines = self._filters.splines(np.where(blank, 0, capped - capped[~blank].mean()) * level)
 
         def inside(at: np.ndarray) -> np.ndarray:
@@ -112,7 +112,13 @@ class Photometry:
 
         chosen = inside(peaks_at - margin)
         scale = level[*np.rint(peaks_at[:, chosen]).astype(int)]
+        scale = scale * self._gain(_FAINT_RMS * self._setup.match.rms_ujy) / self._gain(peak[chosen])
         note("bright", peaks_at[:, chosen] - margin, flux[chosen] * scale, peak[chosen] * scale)
+
+    def _gain(self, flux_ujy: np.ndarray | float) -> np.ndarray:
+        """The share of a source's flux that the imaging keeps. One figure has to serve all that lie under the cap."""
+        gain = self._setup.preparer.survey.gain
+        return np.asarray(gain.at(flux_ujy) if gain else 1, np.float32)
 
     def _joined(self, name: str) -> list[Any]:
         return [np.concatenate(parts) for parts in zip(*self._found.pop(name), strict=True)]
