@@ -30,7 +30,7 @@ def count(given, method, name, image, companions, controlled):
     model = (
         measured(given, f"controlled-{name}", own_image, flux_range=RANGE, **own, **control)
         if control
-        else model_for(given, name)
+        else model_for(given, "tapered" if name in FAULTY else name)  # the same, but for the fault
     )
     return radiocnn.infer(image, model, **{key: file for key, file in companions.items() if key in FOR_INFER})
 

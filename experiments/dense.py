@@ -34,7 +34,7 @@ def both_models(given, preset):
     settings = settings_of("pooled", {"filter_tiles": 32} if given.small else None)
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        learned = kept_model(given, f"{preset}-learned", lambda: train_model(data, settings, SEED, work)[0])
+        learned = kept_model(given, f"{preset}-learned", lambda: train_model(data, settings, 0, work)[0])
 
         def fixed():
             network = learned.network

@@ -16,6 +16,7 @@ _FADING, _FADING_SIGMA = 0.15, 3.0
 _FLAT_NOISE = 0.15  # the rise of ln(noise) from the centre to the edge, under which a map looks uncorrected
 _CORRECTED = 0.6  # a corrected map's noise rises as 1 / gain; an uncorrected one's, not at all
 _FEWEST_BLOCKS = 12
+_PATCHES = 6  # along each side
 
 
 def read_primary_beam(source: MapLike, image: RadioMap) -> RadioMap:
@@ -56,12 +57,14 @@ class Fading:
         rows, columns = np.nonzero(np.isfinite(blocks.skewness) & (blocks.fine_ujy > 0))
         if len(rows) < _FEWEST_BLOCKS or image.primary_beam is not None:
             return None
+        # Clustering and uneven noise make neighbouring blocks alike, so only whole patches of them are independent.
+        down, across = ((at - at.min()) * _PATCHES // (np.ptp(at) + 1) for at in (rows, columns))
         found = []
         for x, y in (image.wcs.wcs.crpix - 1, image.middle):
             distance2 = ((columns + 0.5) * blocks.side_px - x) ** 2 + ((rows + 0.5) * blocks.side_px - y) ** 2
             outward = (distance2 - distance2.min()) / np.ptp(distance2)
             if _line(outward, np.log(blocks.fine_ujy[rows, columns]))[1] < _FLAT_NOISE:
-                found.append(cls(*_line(outward, blocks.skewness[rows, columns])))
+                found.append(cls(*_line(outward, blocks.skewness[rows, columns], down * _PATCHES + across)))
         return min(found, key=lambda one: one.change / one.error, default=None)
 
 
@@ -79,10 +82,15 @@ def require_no_fading(fadings: Sequence[Fading | None], name: str) -> None:
         )
 
 
-def _line(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
-    """The intercept, the slope and the slope's error, which allows for scatter that changes along the line."""
+def _line(x: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float, float]:
+    """The intercept, the slope and the slope's error, which allows for scatter that changes along the line.
+
+    Points of the same ``groups`` may be correlated.
+    """
     offsets = x - x.mean()
     slope = offsets @ y / (offsets @ offsets)
     left = y - y.mean() - slope * offsets
-    error = np.linalg.norm(offsets * left) / (offsets @ offsets) * math.sqrt(len(x) / (len(x) - 4))
+    pulls = offsets * left
+    scatter = max(np.linalg.norm(pulls), 0 if groups is None else np.linalg.norm(np.bincount(groups, pulls)))
+    error = scatter / (offsets @ offsets) * math.sqrt(len(x) / (len(x) - 4))
     return float(y.mean() - slope * x.mean()), float(slope), max(float(error), 1e-12)
