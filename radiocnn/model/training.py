@@ -29,7 +29,7 @@ def settings_of(network: str, given: Mapping[str, Any] | None, parent: Model | N
         raise Refusal(f"--network must be one of {', '.join(SETTINGS)}, not '{network}'.")
     if parent is not None and parent.network.name != network:
         raise Refusal(f"The model {parent.label} is a {parent.network.name} network; change --network or --from.")
-    stored = json.loads(parent.settings) if parent else {}
+    stored = json.loads(parent.settings) if parent and parent.network.model else {}
     inherited = {key: stored[key] for key in SETTINGS[network].architecture if key in stored}
     return validate(SETTINGS[network], {**(given or {}), **inherited}, f"the settings of {network}")
 
