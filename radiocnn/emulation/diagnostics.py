@@ -15,12 +15,10 @@ def fit_diagnostics(fit: Fit, edges_ujy: np.ndarray) -> dict[str, dict[str, Any]
     weights = [zone.n_tiles for zone in likelihood.zones]
     observed = np.average([zone.features for zone in likelihood.zones], axis=0, weights=weights)
     usual = network.mean_features(likelihood.prior.centre)
-    features = {
-        "names": network.summaries.names,
-        "observed": observed - usual,
-        "predicted": observed - fit.leftover - usual,
-        "pulls": fit.pulls,
-    }
+    columns = {"observed": observed - usual, "predicted": observed - fit.leftover - usual, "pulls": fit.pulls}
+    features: dict[str, Any] = {name: values[: likelihood.n_used] for name, values in columns.items()}
+    features |= {"names": network.summaries.names[: likelihood.n_used]}
+    features |= {"left_out": likelihood.n_used < len(network.summaries.names)}
     names, whole = network.inputs.nuisances.names, fit.ln_sigma(edges_ujy)
 
     def cost(*known: str) -> float:

@@ -48,6 +48,10 @@ class Fit:
     def n_tiles(self) -> float:
         return sum(zone.n_tiles for zone in self.likelihood.zones)
 
+    @property
+    def used_learned(self) -> bool:
+        return self.likelihood.n_used > self.likelihood.network.summaries.n_fixed
+
     @cached_property
     def _precision(self) -> np.ndarray:
         slopes = finite_differences(self.likelihood.residuals)(self.best_z[None])[0]
@@ -99,9 +103,10 @@ class FeatureLikelihood:
         self, network: PooledNetwork, prior: CountPrior, zones: list[Zone], known: tuple[str, ...], allowance: Allowance
     ) -> None:
         emulator, inputs, summaries = network.emulator, network.inputs, network.summaries
-        if any(zone.small for zone in zones):
-            between_tiles = summaries.features_of(summaries.block(LargeScales)).start
-            emulator = emulator.ignoring(np.arange(len(summaries.names)) == between_tiles)
+        self.n_used = len(summaries.names) if all(zone.familiar for zone in zones) else summaries.n_fixed
+        ignored = np.arange(len(summaries.names)) >= self.n_used
+        ignored[summaries.features_of(summaries.block(LargeScales)).start] = any(zone.small for zone in zones)
+        emulator = emulator.ignoring(ignored)
         self.network, self.prior, self.zones = network, prior, zones
         self._emulator, self._inputs, self._allowance = emulator, inputs, allowance
         self._observed = [emulator.whitened(zone.features) for zone in zones]
@@ -193,7 +198,7 @@ class FeatureLikelihood:
         if weighted and n_draws:
             ln_weights = np.concatenate([reweighted(self.residuals, jacobian, part) for part in parts])
             draws = draws[resampled(truncated(ln_weights), n_draws, rng)]
-        curves, n_features = self.prior.curves(draws[:, : self.n_counts]), sum(map(len, self._observed))
+        curves, n_features = self.prior.curves(draws[:, : self.n_counts]), self.n_used * len(self.zones)
         return Fit(curves, self.nuisance_z(draws), best.misfit + self._unexplained, n_features, z, self)
 
     def score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

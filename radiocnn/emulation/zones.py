@@ -24,7 +24,8 @@ class Zone:
     """The pooled features of ``n_tiles`` tiles, and some quantiles of their noise level.
 
     Each row of ``loose`` is a move of the fixed features, by one sigma, that a real map may make and the simulations do
-    not. In ``small`` fields, a tile has no neighbours to measure the largest scale against.
+    not. In ``small`` fields, a tile has no neighbours to measure the largest scale against. Unless the
+    zone is ``familiar``, its learned features count for nothing.
     """
 
     features: np.ndarray
@@ -32,6 +33,7 @@ class Zone:
     levels: np.ndarray
     loose: np.ndarray
     small: bool = False
+    familiar: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +56,19 @@ class Zoning:
                 np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
                 self.loose(part.means),
                 small,
+                self.familiar,
             )
             for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
         ]
+
+    @property
+    def resolved(self) -> bool:
+        return self.nuisances.size_scale > 0 and self.nuisances.sizes.resolved_by(self.survey)
+
+    @property
+    def familiar(self) -> bool:
+        """Whether the simulations are thought to get this survey's finer detail right, which learned features need."""
+        return not (self.resolved or self.nuisances.noise_tails or self.survey.noise_fitted)
 
     def loose(self, means: np.ndarray | None = None) -> np.ndarray:
         """The rows of ``Zone.loose``. Those for the noise's tails need a map's pooled ``means``.
@@ -65,9 +77,8 @@ class Zoning:
         CLEAN fit the noise, which changes the finest detail.
         """
         summaries, nuisances, spacings = self.summaries, self.nuisances, self.summaries.block(Spacings)
-        resolved = nuisances.size_scale > 0 and nuisances.sizes.resolved_by(self.survey)
-        rows = spacings.free(self.free_filters + FINE_FILTERS * self.survey.noise_fitted, resolved)
-        if means is not None and (nuisances.fine_tails or resolved or self.survey.noise_fitted):
+        rows = spacings.free(self.free_filters + FINE_FILTERS * self.survey.noise_fitted, self.resolved)
+        if means is not None and (nuisances.fine_tails or not self.familiar):
             tails = spacings.tail_slopes(means[summaries.sums_of(spacings)])
             rows = np.vstack([rows, tails * _CUMULANT_SD.repeat(len(spacings.filters))[:, None]])
         return np.vstack([summaries.among_fixed(spacings, rows), summaries.gains() * self._gain_error])

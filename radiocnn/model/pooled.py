@@ -117,10 +117,21 @@ class PooledModel(Model):
         return FeatureLikelihood(self.network, self.prior, zones, known, allowance).fit(n_draws, rng)
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
-        fit = self.fit(zones, own_clean, n_draws, rng)
+        fit = self.fit(self._vetted(zones, own_clean, rng), own_clean, n_draws, rng)
         parts = np.array_split(fit.curves.ln_n, math.ceil(n_draws / 500))
         draws = np.concatenate([replace(fit.curves, ln_n=part).integrate(self.bins.edges_ujy) for part in parts])
         return Estimate(self.calibrated_draws(draws, fit.n_tiles, fit.misfit, fit.n_features), fit)
+
+    def _vetted(self, zones: list[Zone], own_clean: bool, rng: np.random.Generator) -> list[Zone]:
+        """Without their learned features, if those add more misfit than would refuse a map.
+
+        The network can learn the simulator's habits. A map that lacks them may still be one that fixed features count.
+        """
+        if not (self.calibration and self.network.summaries.learned and all(zone.familiar for zone in zones)):
+            return zones
+        whole, fixed = (self.fit(own, own_clean, 0, rng) for own in (zones, _unfamiliar(zones)))
+        largest = self.calibration.largest_misfit(whole.n_tiles, whole.n_features - fixed.n_features)
+        return zones if whole.misfit - fixed.misfit <= largest else fixed.likelihood.zones
 
     def estimate(
         self, tiles: TileSums, own_clean: bool, n_draws: int, rng: np.random.Generator, small: bool = False
@@ -144,7 +155,11 @@ class PooledModel(Model):
 
     def best_fit(self, prepared: Prepared) -> Fit | None:
         tiles = self.network.summarise(prepared)
-        return self.fit(self.zoning.zones(tiles), False, 0, np.random.default_rng(0)) if tiles.n_tiles >= 1 else None
+        return (
+            self.fit(_unfamiliar(self.zoning.zones(tiles)), False, 0, np.random.default_rng(0))
+            if tiles.n_tiles >= 1
+            else None
+        )
 
     def share(self, tiles: TileSums, estimate: Estimate) -> dict[str, np.ndarray]:
         fit = estimate.fit
@@ -174,28 +189,24 @@ class PooledModel(Model):
         """
         curve, level = self.prior.curves(mean["count_z"][None])[0], math.exp(mean["ln_level"])
         features = self.network.mean_features(curve, mean["nuisance_z"], level) + mean["leftover"]
-        zone = Zone(features, n_tiles, np.array([level]), mean["loose"], bool(mean["small"]))
+        zone = Zone(features, n_tiles, np.array([level]), mean["loose"], bool(mean["small"]), self.zoning.familiar)
         estimate = self.posterior([zone], own_clean, n_draws, rng)
         self._explained(name, estimate)
         return estimate
 
     def forecast(self, area_deg2: float, n_draws: int, rng: np.random.Generator) -> Estimate:
-        features = self.network.mean_features(self.prior.centre)
-        return self.posterior(
-            [Zone(features, area_deg2 / self.tile_deg2, np.ones(1), self.zoning.loose())], False, n_draws, rng
-        )
+        return self.posterior(self._central(area_deg2), False, n_draws, rng)
 
     def learned_gain(self, area_deg2: float) -> np.ndarray | None:
-        summaries = self.network.summaries
-        if not summaries.learned:
+        if not (self.network.summaries.learned and self.zoning.familiar):
             return None
-        blind = self.network.emulator.ignoring(np.arange(len(summaries.names)) >= summaries.n_fixed)
-        without, whole = (
-            model.forecast(area_deg2, 2, np.random.default_rng(0)).fit
-            for model in (replace(self, network=replace(self.network, emulator=blind)), self)
-        )
-        assert without is not None and whole is not None
+        zones, rng = self._central(area_deg2), np.random.default_rng(0)
+        without, whole = (self.fit(own, False, 0, rng) for own in (_unfamiliar(zones), zones))
         return without.ln_sigma(self.bins.edges_ujy) / whole.ln_sigma(self.bins.edges_ujy)
+
+    def _central(self, area_deg2: float) -> list[Zone]:
+        features, zoning = self.network.mean_features(self.prior.centre), self.zoning
+        return [Zone(features, area_deg2 / self.tile_deg2, np.ones(1), zoning.loose(), familiar=zoning.familiar)]
 
     @property
     def sees_sources(self) -> bool:
@@ -203,3 +214,7 @@ class PooledModel(Model):
 
     def source_density(self, prepared: Prepared) -> np.ndarray:
         return self.network.summaries.source_density(prepared, self.survey.beam_px)
+
+
+def _unfamiliar(zones: list[Zone]) -> list[Zone]:
+    return [replace(zone, familiar=False) for zone in zones]

@@ -119,6 +119,7 @@ def counts_of(model: Model, estimate: Estimate, pixel_ratio: float, meta: dict[s
     parameters = {}
     if estimate.fit is not None:
         meta |= {"misfit": estimate.fit.misfit, "misfit_bins": estimate.fit.n_features}
+        meta["learned_features"] = estimate.fit.used_learned
         nuisances = model.recipe.simulator.nuisances
         values = nuisances.values(estimate.fit.nuisance_z)
         lone = [name for name in nuisances.names if nuisances.names.count(name) == 1]

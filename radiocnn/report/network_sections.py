@@ -48,6 +48,8 @@ def feature_section(counts: Counts) -> Section:
         f"The misfit is {meta['misfit']:.0f} for {meta['misfit_bins']} features, with their full covariance; "
         "neighbouring residuals are correlated. With several noise zones, each residual is the largest of any zone."
     )
+    if found["left_out"]:
+        text += " The learned features were left out, since this map's finer detail is unlike the simulations'."
     return Section("Observed and predicted features", text, figure)
 
 

@@ -8,7 +8,10 @@ from scipy import ndimage, signal
 from test_golden import GOLDEN
 
 import radiocnn
+from radiocnn.model.prediction import observe
 from radiocnn.preparation import prepare
+from radiocnn.preparation.field import Field
+from radiocnn.simulation.sizes import Sizes
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +67,19 @@ def test_a_model_without_the_dense_network_is_refused(image, tmp_path):
     with pytest.raises(radiocnn.Refusal, match="no dense network"):
         radiocnn.infer(image, GOLDEN / "pooled", source_map=True, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_learned_features_that_misfit_are_left_out_and_the_answer_stands(tiny_model, image):
+    tiles, summaries = observe(tiny_model, Field(image)).tiles, tiny_model.network.summaries
+    sums = tiles.sums.copy()
+    sums[:, summaries.sums_of(summaries.learned)][:, :14] *= 1.05
+    plain, spoiled = (
+        tiny_model.checked_estimate("map", one, False, 200, np.random.default_rng(0), False)
+        for one in (tiles, replace(tiles, sums=sums))
+    )
+    assert plain.fit.used_learned and not spoiled.fit.used_learned
+    assert (
+        np.abs(np.log(spoiled.draws).mean(0) - np.log(plain.draws).mean(0)) < 1.5 * np.log(spoiled.draws).std(0)
+    ).all()
+    resolved = replace(tiny_model.zoning.nuisances, size_scale=0.6, sizes=Sizes(median_arcsec=15))
+    assert tiny_model.zoning.familiar and not replace(tiny_model.zoning, nuisances=resolved).familiar
