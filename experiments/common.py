@@ -28,6 +28,7 @@ def arguments(description, parts, methods=None):
     parser.add_argument("--maps", type=int, help="how many maps to test, instead of the script's own number")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--samples", type=Path, default=os.environ.get("RADIOCNN_SAMPLE_DATA"), help="real maps")
+    parser.add_argument("--setups", type=lambda text: text.split(","), help="only these WSClean set-ups")
     if methods:
         parser.add_argument("--methods", type=lambda text: text.split(","), default=methods, help=",".join(methods))
     given = parser.parse_args()

@@ -35,7 +35,7 @@ def field(given, name, first_seed, k):
 
 
 def setups(given):
-    return list(SETUPS)[: 1 if given.small else None]
+    return given.setups or list(SETUPS)[: 1 if given.small else None]
 
 
 def model_for(given, name, **options):

@@ -15,7 +15,9 @@ def fit_diagnostics(fit: Fit, edges_ujy: np.ndarray) -> dict[str, dict[str, Any]
     weights = [zone.n_tiles for zone in likelihood.zones]
     observed = np.average([zone.features for zone in likelihood.zones], axis=0, weights=weights)
     usual = network.mean_features(likelihood.prior.centre)
-    columns = {"observed": observed - usual, "predicted": observed - fit.leftover - usual, "pulls": fit.pulls}
+    scatter = np.linalg.norm(np.linalg.inv(network.emulator.whitening), axis=0)  # of one tile
+    columns = {"observed": (observed - usual) / scatter, "predicted": (observed - fit.leftover - usual) / scatter}
+    columns["pulls"] = fit.pulls
     features: dict[str, Any] = {name: values[: likelihood.n_used] for name, values in columns.items()}
     features |= {"names": network.summaries.names[: likelihood.n_used]}
     features |= {"left_out": likelihood.n_used < len(network.summaries.names)}

@@ -214,8 +214,17 @@ class FeatureLikelihood:
         return np.array([self._emulator.features(inputs[0]) for inputs in self._zone_inputs(z[None])])
 
     def pulls(self, z: np.ndarray) -> np.ndarray:
-        """Each feature's observed minus predicted value over its error, in the zone where that is largest."""
-        colour = linalg.inv(self._emulator.whitening)
-        errors = [np.sqrt((colour.T @ covariance @ colour).diagonal()) for covariance in self._covariances]
-        pulls = ([zone.features for zone in self.zones] - self.features(z)) / errors
+        """Each feature's observed minus predicted value over its error, in the zone where that is largest.
+
+        A learned feature is judged given the fixed ones, since it would follow whichever of those are left free.
+        """
+        colour, n_fixed, rows = linalg.inv(self._emulator.whitening), self.network.summaries.n_fixed, []
+        for zone, predicted, whitened in zip(self.zones, self.features(z), self._covariances, strict=True):
+            offsets, covariance = zone.features - predicted, colour.T @ whitened @ colour
+            variances, across = covariance.diagonal().copy(), covariance[:n_fixed, n_fixed:]
+            slopes = np.linalg.solve(covariance[:n_fixed, :n_fixed], across)
+            offsets[n_fixed:] -= offsets[:n_fixed] @ slopes
+            variances[n_fixed:] -= (across * slopes).sum(axis=0)
+            rows.append(offsets / np.sqrt(variances))
+        pulls = np.array(rows)
         return np.take_along_axis(pulls, np.abs(pulls).argmax(axis=0)[None], 0)[0]

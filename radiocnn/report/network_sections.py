@@ -16,9 +16,9 @@ def source_section(counts: Counts) -> Section:
     for axes, name, title, unit in zip(
         both, ("image", "density"), ("the map", "predicted sources"), ("µJy/beam", "µJy/pixel"), strict=True
     ):
-        lo, hi = np.nanquantile(seen[name], [0.005, 0.995])
-        figure.colorbar(axes.imshow(seen[name], "magma", vmin=lo, vmax=hi, origin="lower", extent=extent), label=unit)
-        axes.set(title=title, xlabel="arcmin")
+        lo, hi = np.nanquantile(seen[name], [0.005, 0.985])
+        figure.colorbar(axes.imshow(seen[name], "magma", vmin=lo, vmax=hi, origin="lower", extent=extent))
+        axes.set(title=f"{title} ({unit})", xlabel="arcmin")
     text = (
         "One tile, and the flux of sources that the network expects in each of its pixels. This is a posterior mean: "
         "where the map is silent it falls back to the prior's smooth sky. The counts do not come from adding it up."
@@ -37,7 +37,7 @@ def feature_section(counts: Counts) -> Section:
         for axes in (top, bottom) if i % 2 else ():
             axes.axvspan(own[0] - 0.5, own[-1] + 0.5, color="0.94", zorder=0)
     top.plot(places, found["observed"], ".", color=COLOURS[0], label="observed")
-    top.set(ylabel="less the prior's central sky")
+    top.set(ylabel="less the central sky's,\nover one tile's scatter")
     top.legend()
     bottom.plot(places, found["pulls"], ".", color=COLOURS[0])
     bottom.axhline(0, color="k", lw=0.6)
@@ -46,7 +46,8 @@ def feature_section(counts: Counts) -> Section:
     bottom.set_xticks([np.mean(own) for _, own in groups], labels, rotation=50, ha="right", fontsize=8)
     text = (
         f"The misfit is {meta['misfit']:.0f} for {meta['misfit_bins']} features, with their full covariance; "
-        "neighbouring residuals are correlated. With several noise zones, each residual is the largest of any zone."
+        "neighbouring residuals are correlated, and the learned ones are given the fixed. "
+        "With several noise zones, each residual is the largest of any zone."
     )
     if found["left_out"]:
         text += " The learned features were left out, since this map's finer detail is unlike the simulations'."
