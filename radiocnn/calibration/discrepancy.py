@@ -19,13 +19,15 @@ class Discrepancy:
     """A map may look as if ln n were off by a Gaussian process in log flux, of sd ``counts`` and length ``length_dex``.
 
     Besides, each statistic may be off by what chance gives a map of ``beams`` beams, and the network's
-    ``free_filters`` by any amount.
+    ``free_filters`` and ``free_labels`` by any amount. Those labels show how we draw sizes and clustering, which real
+    skies need not follow.
     """
 
     counts: float = 0.0
     length_dex: float = 0.3
     beams: float = 2e6
     free_filters: tuple[str, ...] = ()
+    free_labels: tuple[str, ...] = ("sizes", "clustered density")
 
     def changes(self, noise_ujy: float, ln_s: np.ndarray) -> np.ndarray:
         """(n_knots, n_modes): overlapping bumps, whose products add up to that process's covariance."""

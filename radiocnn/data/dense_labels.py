@@ -17,7 +17,8 @@ from radiocnn.simulation.sizes import PEAKS
 CELL = 2
 FLUX_NODES = (0.25, 0.5, 1.0, 1.6, 2.5, 4.0, 6.3, 10.0)  # over the map's rms
 NUISANCE_LABELS = ("noise", "fine noise", "sidelobes", "sizes", "clustered density")
-N_LABELS = 1 + len(FLUX_NODES) + len(NUISANCE_LABELS)
+LABELS = ("flux",) * (1 + len(FLUX_NODES)) + NUISANCE_LABELS
+N_LABELS = len(LABELS)
 _LOST_PEAK = np.r_[1 - PEAKS, 0.5]  # of each kind of source
 
 

@@ -18,9 +18,10 @@ def fit_diagnostics(fit: Fit, edges_ujy: np.ndarray) -> dict[str, dict[str, Any]
     scatter = np.linalg.norm(np.linalg.inv(network.emulator.whitening), axis=0)  # of one tile
     columns = {"observed": (observed - usual) / scatter, "predicted": (observed - fit.leftover - usual) / scatter}
     columns["pulls"] = fit.pulls
-    features: dict[str, Any] = {name: values[: likelihood.n_used] for name, values in columns.items()}
-    features |= {"names": network.summaries.names[: likelihood.n_used]}
-    features |= {"left_out": likelihood.n_used < len(network.summaries.names)}
+    columns["names"] = np.array(network.summaries.names)
+    columns["names"][network.summaries.n_fixed :] = "the learned features"
+    features: dict[str, Any] = {name: values[likelihood.used] for name, values in columns.items()}
+    features["left_out"] = network.summaries.learned is not None and not fit.used_learned
     names, whole = network.inputs.nuisances.names, fit.ln_sigma(edges_ujy)
 
     def cost(*known: str) -> float:

@@ -14,7 +14,6 @@ from bayes.prior import CountModel, CountPrior
 from bayes.sensitivity import slopes_to_changes, step_response
 from radiocnn.emulation.pooled import PooledNetwork
 from radiocnn.emulation.zones import Zone
-from radiocnn.summaries.large_scales import LargeScales
 
 _CHUNK, _N_STARTS = 250, 5
 _REFITS_A_DRAW = 2  # their weights leave about four in ten
@@ -50,7 +49,7 @@ class Fit:
 
     @property
     def used_learned(self) -> bool:
-        return self.likelihood.n_used > self.likelihood.network.summaries.n_fixed
+        return bool(self.likelihood.used[self.likelihood.network.summaries.n_fixed :].any())
 
     @cached_property
     def _precision(self) -> np.ndarray:
@@ -103,10 +102,8 @@ class FeatureLikelihood:
         self, network: PooledNetwork, prior: CountPrior, zones: list[Zone], known: tuple[str, ...], allowance: Allowance
     ) -> None:
         emulator, inputs, summaries = network.emulator, network.inputs, network.summaries
-        self.n_used = len(summaries.names) if all(zone.familiar for zone in zones) else summaries.n_fixed
-        ignored = np.arange(len(summaries.names)) >= self.n_used
-        ignored[summaries.features_of(summaries.block(LargeScales)).start] = any(zone.small for zone in zones)
-        emulator = emulator.ignoring(ignored)
+        self.used = ~np.isin(summaries.names, [name for zone in zones for name in zone.ignored])
+        emulator = emulator.ignoring(~self.used)
         self.network, self.prior, self.zones = network, prior, zones
         self._emulator, self._inputs, self._allowance = emulator, inputs, allowance
         self._observed = [emulator.whitened(zone.features) for zone in zones]
@@ -198,7 +195,7 @@ class FeatureLikelihood:
         if weighted and n_draws:
             ln_weights = np.concatenate([reweighted(self.residuals, jacobian, part) for part in parts])
             draws = draws[resampled(truncated(ln_weights), n_draws, rng)]
-        curves, n_features = self.prior.curves(draws[:, : self.n_counts]), self.n_used * len(self.zones)
+        curves, n_features = self.prior.curves(draws[:, : self.n_counts]), int(self.used.sum()) * len(self.zones)
         return Fit(curves, self.nuisance_z(draws), best.misfit + self._unexplained, n_features, z, self)
 
     def score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,8 @@ from radiocnn.preparation.levels import zone_edges
 from radiocnn.simulation.nuisances import Nuisances
 from radiocnn.simulation.survey import Survey
 from radiocnn.summaries.filters import FINE_FILTERS
+from radiocnn.summaries.large_scales import BETWEEN_TILES
+from radiocnn.summaries.learned import Learned
 from radiocnn.summaries.spacings import Spacings
 from radiocnn.summaries.summaries import Summaries
 
@@ -24,26 +26,25 @@ class Zone:
     """The pooled features of ``n_tiles`` tiles, and some quantiles of their noise level.
 
     Each row of ``loose`` is a move of the fixed features, by one sigma, that a real map may make and the simulations do
-    not. In ``small`` fields, a tile has no neighbours to measure the largest scale against. Unless the
-    zone is ``familiar``, its learned features count for nothing.
+    not. The features that are named in ``ignored`` count for nothing.
     """
 
     features: np.ndarray
     n_tiles: float
     levels: np.ndarray
     loose: np.ndarray
-    small: bool = False
-    familiar: bool = True
+    ignored: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class Zoning:
-    """How the tiles of one survey become zones. The ``free_filters`` count for nothing."""
+    """How the tiles of one survey become zones. The ``free_filters`` and ``free_labels`` count for nothing."""
 
     summaries: Summaries
     survey: Survey
     nuisances: Nuisances
     free_filters: tuple[str, ...] = ()
+    free_labels: tuple[str, ...] = ()
 
     def zones(self, tiles: TileSums, small: bool = False) -> list[Zone]:
         tiles = tiles[tiles.n_valid > 0]
@@ -55,8 +56,7 @@ class Zoning:
                 part.n_tiles,
                 np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
                 self.loose(part.means),
-                small,
-                self.familiar,
+                self.ignored(small),
             )
             for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
         ]
@@ -69,6 +69,11 @@ class Zoning:
     def familiar(self) -> bool:
         """Whether the simulations are thought to get this survey's finer detail right, which learned features need."""
         return not (self.resolved or self.nuisances.noise_tails or self.survey.noise_fitted)
+
+    def ignored(self, small: bool = False) -> frozenset[str]:
+        """In ``small`` fields, a tile has no neighbours to measure the largest scale against."""
+        learned = Learned.names_of(self.free_labels) if self.familiar else self.summaries.learned_names
+        return frozenset([*learned, *[BETWEEN_TILES] * small])
 
     def loose(self, means: np.ndarray | None = None) -> np.ndarray:
         """The rows of ``Zone.loose``. Those for the noise's tails need a map's pooled ``means``.

@@ -104,8 +104,8 @@ class PooledModel(Model):
 
     @property
     def zoning(self) -> Zoning:
-        free = self.discrepancy.free_filters if self.discrepancy else ()
-        return Zoning(self.network.summaries, self.survey, self.network.inputs.nuisances, free)
+        free = (self.discrepancy.free_filters, self.discrepancy.free_labels) if self.discrepancy else ()
+        return Zoning(self.network.summaries, self.survey, self.network.inputs.nuisances, *free)
 
     def fit(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Fit:
         """The posterior before calibration."""
@@ -122,14 +122,17 @@ class PooledModel(Model):
         draws = np.concatenate([replace(fit.curves, ln_n=part).integrate(self.bins.edges_ujy) for part in parts])
         return Estimate(self.calibrated_draws(draws, fit.n_tiles, fit.misfit, fit.n_features), fit)
 
+    def _fixed_only(self, zones: list[Zone]) -> list[Zone]:
+        return [replace(zone, ignored=zone.ignored | self.network.summaries.learned_names) for zone in zones]
+
     def _vetted(self, zones: list[Zone], own_clean: bool, rng: np.random.Generator) -> list[Zone]:
         """Without their learned features, if those add more misfit than would refuse a map.
 
         The network can learn the simulator's habits. A map that lacks them may still be one that fixed features count.
         """
-        if not (self.calibration and self.network.summaries.learned and all(zone.familiar for zone in zones)):
+        if not (self.calibration and self.network.summaries.learned and self.zoning.familiar):
             return zones
-        whole, fixed = (self.fit(own, own_clean, 0, rng) for own in (zones, _unfamiliar(zones)))
+        whole, fixed = (self.fit(own, own_clean, 0, rng) for own in (zones, self._fixed_only(zones)))
         largest = self.calibration.largest_misfit(whole.n_tiles, whole.n_features - fixed.n_features)
         return zones if whole.misfit - fixed.misfit <= largest else fixed.likelihood.zones
 
@@ -156,7 +159,7 @@ class PooledModel(Model):
     def best_fit(self, prepared: Prepared) -> Fit | None:
         tiles = self.network.summarise(prepared)
         return (
-            self.fit(_unfamiliar(self.zoning.zones(tiles)), False, 0, np.random.default_rng(0))
+            self.fit(self._fixed_only(self.zoning.zones(tiles)), False, 0, np.random.default_rng(0))
             if tiles.n_tiles >= 1
             else None
         )
@@ -189,7 +192,7 @@ class PooledModel(Model):
         """
         curve, level = self.prior.curves(mean["count_z"][None])[0], math.exp(mean["ln_level"])
         features = self.network.mean_features(curve, mean["nuisance_z"], level) + mean["leftover"]
-        zone = Zone(features, n_tiles, np.array([level]), mean["loose"], bool(mean["small"]), self.zoning.familiar)
+        zone = Zone(features, n_tiles, np.array([level]), mean["loose"], self.zoning.ignored(bool(mean["small"])))
         estimate = self.posterior([zone], own_clean, n_draws, rng)
         self._explained(name, estimate)
         return estimate
@@ -201,12 +204,12 @@ class PooledModel(Model):
         if not (self.network.summaries.learned and self.zoning.familiar):
             return None
         zones, rng = self._central(area_deg2), np.random.default_rng(0)
-        without, whole = (self.fit(own, False, 0, rng) for own in (_unfamiliar(zones), zones))
+        without, whole = (self.fit(own, False, 0, rng) for own in (self._fixed_only(zones), zones))
         return without.ln_sigma(self.bins.edges_ujy) / whole.ln_sigma(self.bins.edges_ujy)
 
     def _central(self, area_deg2: float) -> list[Zone]:
         features, zoning = self.network.mean_features(self.prior.centre), self.zoning
-        return [Zone(features, area_deg2 / self.tile_deg2, np.ones(1), zoning.loose(), familiar=zoning.familiar)]
+        return [Zone(features, area_deg2 / self.tile_deg2, np.ones(1), zoning.loose(), zoning.ignored())]
 
     @property
     def sees_sources(self) -> bool:
@@ -214,7 +217,3 @@ class PooledModel(Model):
 
     def source_density(self, prepared: Prepared) -> np.ndarray:
         return self.network.summaries.source_density(prepared, self.survey.beam_px)
-
-
-def _unfamiliar(zones: list[Zone]) -> list[Zone]:
-    return [replace(zone, familiar=False) for zone in zones]

@@ -32,8 +32,9 @@ _MOST_WINDOWS = 4
 _LEAST_GAIN = 0.5
 _RING_ERROR, _SAME_NOISE = 0.04, 0.05  # fractions of the power
 _OTHER_SKY = 0.35  # the prior's fractional scatter of the shot noise
-# From sky to sky, WSClean's far sidelobes over the shot noise scatter by 5% together, and by up to 8% more in one band.
-_SIDELOBES, _SIDELOBE_SHAPE = 0.15, 0.08
+# From sky to sky, WSClean's far sidelobes over the shot noise scatter by 5% together, and by 8% more in one band. At
+# the finest scales they follow the bright sources too, and scatter by 19%.
+_SIDELOBES, _SIDELOBE_SHAPE, _FINE_SIDELOBES = 0.15, 0.08, 0.6
 _DEPTH_PRIOR = 0.7  # the sd of ln of the depth of CLEAN about what the map's own sources suggest
 _DEPTH_SD = 0.1  # of ln of the depth of CLEAN: about half a step of the search for it
 
@@ -59,7 +60,8 @@ class Instrument:
         if not noise_known:
             noise = self.gaussian * noise / (noise + survey.far_power * self.shot_noise)
         noise = np.minimum(noise, self.gaussian)
-        psf = replace(survey.psf, far_power=(self.gaussian - noise) / self.shot_noise)
+        typical = 1 + _FINE_SIDELOBES * TABLE["fine_sidelobes"].typical * survey.cycles_per_beam**2
+        psf = replace(survey.psf, far_power=(self.gaussian - noise) / self.shot_noise / typical)
         return replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=noise / noise.mean())
 
     def narrowed(self, usual: Nuisances, noise_known: bool, noise_error: float) -> Nuisances:
@@ -77,7 +79,7 @@ class Instrument:
             noise_shape=noise_shape,
             broad_noise=0.0,
             far_sidelobes=_SIDELOBES if noise_known else _OTHER_SKY * usual.far_sidelobes,
-            fine_sidelobes=0.0,
+            fine_sidelobes=_FINE_SIDELOBES,
             sidelobe_shape=_SIDELOBE_SHAPE,
             beam_width=chance,
             psf_shape=3 * chance,

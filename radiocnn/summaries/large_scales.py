@@ -9,6 +9,8 @@ from radiocnn.data.tiles import cut
 from radiocnn.summaries.block import Block
 from radiocnn.summaries.channels import Piece
 
+BETWEEN_TILES = "the power between tiles"
+
 
 @dataclass(frozen=True)
 class LargeScales(Block):
@@ -18,7 +20,7 @@ class LargeScales(Block):
 
     @property
     def names(self) -> list[str]:
-        return ["the power between tiles"] + ["the power on large scales"] * (len(self.band_edges) - 1)
+        return [BETWEEN_TILES] + ["the power on large scales"] * (len(self.band_edges) - 1)
 
     def sums(self, piece: Piece) -> np.ndarray:
         return self.of_image(piece.channel("residual"), piece.valid, piece.spectra)

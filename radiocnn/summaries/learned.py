@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from radiocnn.data.dense_labels import CELL, cell_means
+from radiocnn.data.dense_labels import CELL, LABELS, cell_means
 from radiocnn.data.tiles import TILE
 from radiocnn.network.dense import DenseNetwork
 from radiocnn.summaries.block import Block
@@ -41,6 +41,7 @@ class Learned(Block):
     mean_flux_ujy: float
     flux_unit_ujy: float
     channels: tuple[str, ...] = OTHER_CHANNELS
+    labels: tuple[str, ...] = LABELS
     cuts: tuple[float, ...] = (-0.3, 0.3, 1.0)
     cut_width: float = 0.5
 
@@ -50,7 +51,11 @@ class Learned(Block):
 
     @property
     def names(self) -> list[str]:
-        return ["the learned features"] * self.network.n_labels * (len(self.cuts) + 1)
+        return self.names_of(self.labels) * (len(self.cuts) + 1)
+
+    @staticmethod
+    def names_of(labels: tuple[str, ...]) -> list[str]:
+        return [f"the predicted {label}" for label in labels]
 
     def inputs(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
         """What the network reads, and the flux in uJy for which its first label stands in each cell."""

@@ -55,6 +55,10 @@ class Summaries:
         """How many of the features come before the learned ones."""
         return len(self.with_learned(None).names)
 
+    @property
+    def learned_names(self) -> frozenset[str]:
+        return frozenset(self.names[self.n_fixed :])
+
     def sums_of(self, block: Block) -> slice:
         """Where a block's sums lie among all."""
         return self._slices([one.n_sums for one in self.blocks], block)
