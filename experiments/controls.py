@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from common import RANGE, answer, arguments, cached, how_many, measured
-from scores import COVERAGE_HEADER, coverage, coverage_row, print_table
+from scores import COVERAGE_HEADER, coverage, coverage_row, geometric_mean, print_table
 from wsclean import DEVELOPMENT_SEED, FOR_INFER, TEST_SEED, field, model_for
 from wsclean_fields import FAULTY, SETUPS, image_control
 
@@ -35,20 +35,23 @@ def count(given, method, name, image, companions, controlled):
     return radiocnn.infer(image, model, **{key: file for key, file in companions.items() if key in FOR_INFER})
 
 
-def scores(given, name, first_seed=TEST_SEED):
+def scores(given, name):
     rows = []
-    for method in given.methods:
-        for controlled in (False, True):
-            pairs = []
-            for k in range(how_many(given, FIELDS[name], 1)):
-                image, companions, truth = field(given, name, first_seed, k)
-                compute = partial(answer, count, given, method, name, image, companions, controlled)
-                pairs.append((cached(image.with_name(f"{method}{'-controlled' * controlled}.json"), compute), truth))
-            sigma = np.median(coverage(*zip(*pairs, strict=True))[0].ln_sigma[:, -6:], axis=0)
-            label = f"{name}, {method}, {'with' if controlled else 'without'}"
-            rows.append([*coverage_row(label, *zip(*pairs, strict=True)), float(np.exp(np.log(sigma).mean()))])
+    for label in given.methods:
+        pairs, (method, _, controlled) = [], label.partition("-")
+        for k in range(how_many(given, FIELDS[name], 1)):
+            image, companions, truth = field(given, name, TEST_SEED, k)
+            compute = partial(answer, count, given, method, name, image, companions, controlled)
+            pairs.append((cached(image.with_name(f"{label}.json"), compute), truth))
+        answers, truths = zip(*pairs, strict=True)
+        sigma = np.median(coverage(answers, truths)[0].ln_sigma[:, -6:], axis=0)
+        rows.append([*coverage_row(f"{name}, {label}", answers, truths), geometric_mean(sigma)])
     print_table([*COVERAGE_HEADER, "sigma of the top six"], rows)
 
 
 if __name__ == "__main__":
-    arguments(__doc__, {name: partial(scores, name=name) for name in FIELDS}, ["network", "pofd"])
+    arguments(
+        __doc__,
+        {name: partial(scores, name=name) for name in FIELDS},
+        ["network", "network-controlled", "pofd", "pofd-controlled"],
+    )

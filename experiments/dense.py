@@ -107,7 +107,7 @@ def search(given):
     """On mightee, with short trainings, against the default architecture under the same budget."""
     data, fixed = recipe(given, "mightee", train=800, test_pixels=640), {"filter_tiles": 32 if given.small else 800}
     options = {"settings": fixed, "seed": SEED}
-    trials = 1 if given.small else 6
+    trials = 1 if given.small else 5
     models = {
         "untuned": kept_model(given, "untuned", lambda: radiocnn.train(data, name="untuned", **options)),
         "tuned": kept_model(
