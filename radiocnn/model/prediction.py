@@ -82,7 +82,7 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
         "noise_ujy": levels.scale * model.survey.noise_ujy,
     }
     shown = overview_diagnostics([overview]) | example
-    small = pooled or np.count_nonzero(tiles.n_valid) == 1
+    small = bool(pooled or np.count_nonzero(tiles.n_valid) == 1)
     return Observed(
         field.name,
         tiles,
