@@ -158,11 +158,9 @@ class PooledModel(Model):
 
     def best_fit(self, prepared: Prepared) -> Fit | None:
         tiles = self.network.summarise(prepared)
-        return (
-            self.fit(self._fixed_only(self.zoning.zones(tiles)), False, 0, np.random.default_rng(0))
-            if tiles.n_tiles >= 1
-            else None
-        )
+        if tiles.n_tiles < 1:
+            return None
+        return self.fit(self._fixed_only(self.zoning.zones(tiles)), False, 0, np.random.default_rng(0))
 
     def share(self, tiles: TileSums, estimate: Estimate) -> dict[str, np.ndarray]:
         fit = estimate.fit
