@@ -39,6 +39,18 @@ def test_the_emulator_finds_a_known_function_and_invents_nothing(emulator):
     assert np.trace(emulator.covariance(fresh[0], 10)) / 72 == pytest.approx(0.1, rel=0.1)
 
 
+def test_what_the_polynomial_misses_does_not_shrink_with_area(emulator):
+    rng = np.random.default_rng(3)
+    inputs, tiles = draw(1500, rng), rng.normal(0, 0.02, (1500, 8, 72))
+    means = tiles.mean(axis=1)
+    observed = function(inputs) + means
+    observed[:, 10] += 0.02 * np.sin(40 * inputs[:, 5]) * 2**0.5  # as large as one tile's scatter
+    rough = fit_emulator(
+        inputs, 2, 0, np.ones((1500, 8)), observed, observed.T[:3], tiles - means[:, None], PooledSettings()
+    )
+    assert np.trace(rough.lack_of_fit) == pytest.approx(1, rel=0.25) and np.trace(emulator.lack_of_fit) < 0.1
+
+
 def test_learned_features_follow_a_fault_of_the_fixed_ones_as_they_do_by_chance(emulator):
     carrier = emulator.carrier(emulator.covariance(draw(1, np.random.default_rng(2))[0], 10), 70)
     moves = np.linalg.solve(emulator.whitening.T, carrier.T).T

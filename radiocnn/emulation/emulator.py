@@ -6,12 +6,14 @@ model for every area, and leaves a misfit by which foreign maps are known.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numba
 import numpy as np
 from scipy import linalg
 
+_LEAST_EXCESS = 1.4  # a few thousand maps of a hundred features reach that by chance
 _TAME = 3.0  # products are of variables that grow only logarithmically past this many standard deviations
 
 
@@ -39,6 +41,17 @@ class Emulator:
     class_scale: np.ndarray
     class_covariances: np.ndarray  # of one tile, since brighter skies scatter more
     n_bands: int = 0
+    tiles_per_map: float = math.inf  # of its simulations
+
+    @cached_property
+    def lack_of_fit(self) -> np.ndarray:
+        """The covariance of what the polynomial misses, which no area averages away.
+
+        It is what the simulated maps scattered about the fit beyond what their tiles explain, and those have a
+        covariance of one.
+        """
+        values, vectors = np.linalg.eigh(self.class_covariances.mean(axis=0, dtype=float))
+        return (vectors * np.where(values > _LEAST_EXCESS, values - 1, 0)) @ vectors.T / self.tiles_per_map
 
     def latent(self, inputs: np.ndarray) -> np.ndarray:
         return (relative(inputs, self.n_sums, self.n_bands, self.brightness) - self.input_mean) @ self.variables
@@ -57,11 +70,11 @@ class Emulator:
         """The mean features of one sky, in their own units."""
         return self.feature_mean + linalg.solve(self.whitening.T, self.predict(inputs[None])[0])
 
-    def ignoring(self, features: np.ndarray) -> "Emulator":
-        """The same head, blind to the features that this mask picks."""
+    def blindness(self, features: np.ndarray) -> np.ndarray:
+        """What to add to a covariance so that the features that this mask picks count for nothing."""
         rows = self.whitening[features]
         rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-        return replace(self, class_covariances=self.class_covariances + 1e6 * rows.T @ rows)
+        return 1e6 * rows.T @ rows
 
     def carrier(self, covariance: np.ndarray, n_fixed: int) -> np.ndarray:
         """(n_fixed, n_features): takes a move of the first ``n_fixed`` features to that of all the whitened ones.
@@ -78,7 +91,7 @@ class Emulator:
         distances = np.linalg.norm(self.class_centres - position, axis=1)
         weights = (distances.min() / np.maximum(distances, 1e-12) + 1e-12) ** 6
         own = min(float(((self.basis(inputs[None]) @ self.leverage) ** 2).sum()), self.max_leverage)
-        return np.tensordot(weights / weights.sum(), self.class_covariances, 1) * (1 / n_tiles + own)
+        return np.tensordot(weights / weights.sum(), self.class_covariances, 1) * (1 / n_tiles + own) + self.lack_of_fit
 
 
 @numba.njit(cache=True, fastmath=True)

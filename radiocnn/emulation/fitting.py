@@ -94,6 +94,7 @@ def fit_emulator(
         class_scale,
         (stretch @ np.array(covariances) @ stretch).astype(np.float32),
         n_bands,
+        float(area.mean()),
     )
 
 

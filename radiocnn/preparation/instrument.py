@@ -60,7 +60,7 @@ class Instrument:
         if not noise_known:
             noise = self.gaussian * noise / (noise + survey.far_power * self.shot_noise)
         noise = np.minimum(noise, self.gaussian)
-        typical = 1 + _FINE_SIDELOBES * TABLE["fine_sidelobes"].typical * survey.cycles_per_beam**2
+        typical = _typical_gain(survey)
         psf = replace(survey.psf, far_power=(self.gaussian - noise) / self.shot_noise / typical)
         return replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=noise / noise.mean())
 
@@ -225,6 +225,11 @@ def _fitted_gain(
     return FluxGain(nodes_ujy, 1 + excess)
 
 
+def _typical_gain(survey: Survey) -> np.ndarray:
+    """What the nuisance ``fine_sidelobes`` does to the far sidelobes on average, once there is a control."""
+    return 1 + _FINE_SIDELOBES * TABLE["fine_sidelobes"].typical * survey.cycles_per_beam**2
+
+
 def noise_excess(total: np.ndarray, control_total: np.ndarray, survey: Survey) -> tuple[float, float]:
     """The fraction by which a map's noise power exceeds a control's, and its error, from their whole spectra.
 
@@ -232,13 +237,13 @@ def noise_excess(total: np.ndarray, control_total: np.ndarray, survey: Survey) -
     """
     rings = np.digitize(survey.cycles_per_beam, np.linspace(0.2, 1.2, 11)).ravel()
     noise = survey.noise_spectrum * survey.noise_ujy**2
-    sources = stamp_power(survey.dirty_beam) + survey.far_power
-    ours, theirs, noise, sources, far = (
-        np.bincount(rings, power.ravel())[1:11] for power in (total, control_total, noise, sources, survey.far_power)
+    far = survey.far_power * _typical_gain(survey)
+    sources, fine = stamp_power(survey.dirty_beam) + far, far * survey.cycles_per_beam**2
+    ours, theirs, noise, sources, far, fine = (
+        np.bincount(rings, power.ravel())[1:11] for power in (total, control_total, noise, sources, far, fine)
     )
     strength = max((theirs - noise).sum(), 0.1 * theirs.sum()) / sources.sum()
-    covariance = np.diag((_RING_ERROR * theirs) ** 2) + strength**2 * (
-        np.outer(sources, sources) + _SIDELOBE_SHAPE**2 * np.outer(far, far)
-    )
+    moves = strength * np.array([sources, _SIDELOBE_SHAPE * far, _FINE_SIDELOBES / 3 * fine])
+    covariance = np.diag((_RING_ERROR * theirs) ** 2) + moves.T @ moves
     weights = np.linalg.solve(covariance, noise)
     return float(weights @ (ours - theirs) / (weights @ noise)), math.hypot((weights @ noise) ** -0.5, _SAME_NOISE)
