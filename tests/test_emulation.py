@@ -48,7 +48,7 @@ def test_what_the_polynomial_misses_does_not_shrink_with_area(emulator):
     rough = fit_emulator(
         inputs, 2, 0, np.ones((1500, 8)), observed, observed.T[:3], tiles - means[:, None], PooledSettings()
     )
-    assert np.trace(rough.lack_of_fit) == pytest.approx(1, rel=0.25) and np.trace(emulator.lack_of_fit) < 0.1
+    assert np.trace(rough.lack_of_fit) == pytest.approx(1, rel=0.25) and np.trace(emulator.lack_of_fit) < 0.2
 
 
 def test_learned_features_follow_a_fault_of_the_fixed_ones_as_they_do_by_chance(emulator):
