@@ -31,7 +31,9 @@ def test_the_response_predicts_the_peaks_of_known_sources(mock):
     pixels = mock.restored.read()
     sources = radiocnn.load_recipe(SKY).simulator_of("test").simulate("test", 0).sources
     numbers, valid = np.histogram(sources.flux_ujy, FLUX_EDGES_UJY)[0], np.ones(pixels.shape, bool)
-    found = count_peaks(Prepared(pixels, pixels, pixels, valid, ~valid, np.ones((1, 1)), 0), mock.restored.beam, 4, 1.0)
+    found = count_peaks(
+        Prepared(pixels, pixels, pixels, 0 * pixels, valid, ~valid, np.ones((1, 1)), 0), mock.restored.beam, 4, 1.0
+    )
     assert found["numbers"].sum() == pytest.approx((found["response"] @ numbers).sum(), rel=0.04)
     above = HEIGHT_EDGES_UJY[:-1] > 12 * 23
     assert found["numbers"][above].sum() == pytest.approx((found["response"] @ numbers)[above].sum(), rel=0.03)

@@ -72,7 +72,7 @@ def test_a_model_may_be_laid_out_anew_but_not_changed(tmp_path):
         with pytest.raises(Refusal, match="damaged or edited"):
             radiocnn.load_model(folder)
         file.write_bytes(good)
-    record["model"]["network"]["backbone"]["half_width"] = 10**6
+    record["model"]["network"]["summaries"]["blocks"][-1]["network"]["width"] = 10**6
     (folder / "model.json").write_text(json.dumps(record))
     with pytest.raises(Refusal, match="damaged or edited"):
         radiocnn.load_model(folder)
