@@ -26,7 +26,7 @@ def calibration(given):
         found = cached(given.out / f"calibration-{name}.json", compute)
         table = {column: np.reshape(values, (-1, 10)) for column, values in found.items()}
         print_bins(
-            {f"{name}: width without the learned filters, over that with them": table["gain"][0]}
+            {f"{name}: width without the learned features, over that with them": table["gain"][0]}
             | {
                 f"{title}, {n[0]} tiles": row
                 for column, title in {"rms_error": "rms error", "hdi68": "68%", "hdi95": "95%"}.items()
