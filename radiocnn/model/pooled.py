@@ -147,7 +147,12 @@ class PooledModel(Model):
         nuisances = self.recipe.simulator.nuisances
         require_no_stripes(tiles.spectrum, tiles.n_tiles, self.survey, nuisances, self.thresholds, name)
         estimate = self.estimate(tiles, own_clean, n_draws, rng, small)
-        require_no_clouds(self._explained(name, estimate), tiles, self.survey, self.thresholds.peel_ujy, name)
+        zones = self._fixed_only(self._explained(name, estimate).likelihood.zones)
+        # Only for the fixed features is it known what clouds would do. The head's lack of fit would hide them, since
+        # it also holds the chance scatter of scales larger than a tile.
+        sharp = replace(self.network, emulator=replace(self.network.emulator, tiles_per_map=math.inf))
+        fit = replace(self, network=sharp).fit(zones, own_clean, 0, rng)
+        require_no_clouds(fit, tiles, self.survey, self.thresholds.peel_ujy, name)
         return estimate
 
     def _explained(self, name: str, estimate: Estimate) -> Fit:
