@@ -65,7 +65,7 @@ def test_heavy_tails_are_measured_and_not_taken_for_sources():
 
 @pytest.mark.parametrize("count", [radiocnn.pofd, radiocnn.measure])
 def test_a_map_of_the_wrong_sign_is_refused_for_that_before_any_training(mock, count, monkeypatch):
-    monkeypatch.setattr("radiocnn.workflows.measuring.train_head", None)
+    monkeypatch.setattr("radiocnn.workflows.measuring.train_for", None)
     with pytest.raises(Refusal, match="check its sign"):
         count(mock.restored.with_pixels(-mock.restored.read().clip(max=130)))
 

@@ -49,7 +49,7 @@ class Portrait:
         survey = Survey.gaussian(math.nan, image.pixel_arcsec * step, field.image.pixel_beam, blocks.rms_ujy)
         peel_ujy = PEEL_SIGMA * blocks.rms_ujy
         preparer = Preparer(survey, Thresholds(peel_ujy, BRIGHT_PEELS * peel_ujy))
-        overview, numbers = Overview(image, step), np.zeros(len(HISTOGRAM_EDGES) - 1)
+        overview, numbers = Overview(field.image, step), np.zeros(len(HISTOGRAM_EDGES) - 1)
         spectrum, n_pixels = np.zeros((CELLS, CELLS)), 0.0
         for window, prepared in preparer.windows(field, Levels.even(blocks), step):
             overview.add(window, prepared)
