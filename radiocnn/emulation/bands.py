@@ -36,15 +36,13 @@ class Bands:
     def of(cls, survey: Survey, nuisances: Nuisances, peeled_ujy: float) -> "Bands":
         imager = Imager(survey, (128, 128))
         rings = np.exp(-(((imager.q - _CYCLES_PER_BEAM[:, None, None]) / _WIDTH) ** 2))
-        far_power = imager.far_power * (survey.psf is not None or bool(nuisances.far_sidelobes))
+        far_power = imager.far_power * nuisances.has_far_sidelobes(survey)
         noise, sources, sidelobes = (
             (rings * power).sum(axis=(1, 2), dtype=float)
             for power in (imager.noise_power * survey.noise_ujy**2, np.abs(imager.psf_k) ** 2, far_power)
         )
-        cleaned_ujy, unit = (
-            LEFT_BY_CLEAN * survey.clean.threshold_ujy if survey.clean else np.inf,
-            survey.pixel_deg2 / noise,
-        )
+        cleaned_ujy = LEFT_BY_CLEAN * survey.clean.threshold_ujy if survey.clean else np.inf
+        unit = survey.pixel_deg2 / noise
         limits_ujy = np.array([peeled_ujy, cleaned_ujy, math.e * cleaned_ujy])
         return cls(_CYCLES_PER_BEAM, sources * unit, sidelobes * unit, limits_ujy)
 

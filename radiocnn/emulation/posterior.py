@@ -105,6 +105,7 @@ class FeatureLikelihood:
         self.used = ~np.isin(summaries.names, [name for zone in zones for name in zone.ignored])
         self.network, self.prior, self.zones = network, prior, zones
         self._emulator, self._inputs, self._allowance = emulator, inputs, allowance
+        self._blindness = emulator.blindness(~self.used)
         self._observed = [emulator.whitened(zone.features) for zone in zones]
         self._weights = [
             np.mean([inputs.weights(prior.centre.ln_s, level) for level in zone.levels], axis=0) for zone in zones
@@ -164,9 +165,7 @@ class FeatureLikelihood:
             covariance = emulator.covariance(inputs[0], 1 / (1 / zone.n_tiles + shared / self._allowance.n_tiles))
             self.carriers.append(emulator.carrier(covariance, zone.loose.shape[1]))
             loose = zone.loose @ self.carriers[-1]
-            self._covariances.append(
-                covariance + loose.T @ loose + shared * own @ own.T + emulator.blindness(~self.used)
-            )
+            self._covariances.append(covariance + loose.T @ loose + shared * own @ own.T + self._blindness)
             factor = linalg.cholesky(self._covariances[-1], lower=True)
             span, triangle = np.linalg.qr(linalg.solve_triangular(factor, emulator.modes.T, lower=True))
             data = linalg.solve_triangular(factor, observed, lower=True)

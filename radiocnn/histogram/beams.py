@@ -41,14 +41,9 @@ def one_sigma_values(nuisances: Nuisances) -> list[Values]:
     ]
 
 
-def far_power(survey: Survey, nuisances: Nuisances) -> np.ndarray:
-    """A Gaussian beam has no far sidelobes, unless the nuisances allow for them."""
-    return survey.far_power * (survey.psf is not None or bool(nuisances.far_sidelobes))
-
-
 def far_fraction(survey: Survey, nuisances: Nuisances) -> float:
     """The far sidelobes' power over the core's."""
-    return float(far_power(survey, nuisances).mean() / (survey.dirty_beam**2).sum())
+    return float(nuisances.far_power(survey).mean() / (survey.dirty_beam**2).sum())
 
 
 def clustering_in_beam(survey: Survey, w_1deg: float) -> float:

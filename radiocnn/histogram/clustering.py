@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from radiocnn.histogram.beams import clustering_in_beam, far_power
+from radiocnn.histogram.beams import clustering_in_beam
 from radiocnn.simulation.nuisances import N_NOISE_MODES, N_PSF_MODES, Nuisances, band_modes, broad_scales
 from radiocnn.simulation.skies import clustering_power
 from radiocnn.simulation.spectra import CELLS, stamp_power, wave_vectors
@@ -36,7 +36,7 @@ def clustered_power(
     q = survey.cycles_per_beam
     kx, ky = wave_vectors((CELLS, CELLS), half=False)
     response = stamp_power(survey.dirty_beam)
-    far = far_power(survey, nuisances)
+    far = nuisances.far_power(survey)
     noise = survey.noise_spectrum * survey.noise_ujy**2
     twin = _smoothed(twin, noise, response + far, q)
     sources = twin - noise

@@ -24,7 +24,6 @@ from radiocnn.histogram.setup import Pixels, Setup
 from radiocnn.histogram.stacked_image import StackedImage
 from radiocnn.histogram.total import TotalFit, fit_total
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.sky.counts import Counts
 from radiocnn.sky.units import Amount
 
@@ -155,7 +154,7 @@ class _Builder:
         x, y = (offset + points[:, :2] - 0.5 + scatter * ndtri(points[:, 2:])).T
         # The sizes and smearing of these sources show in the stacked image, and are measured there as scatter.
         beam = total.beams.at(typical_values(self._setup.nuisances.without("source_size_arcsec")), x, y)
-        limit = np.array([0, LEFT_BY_CLEAN * preparer.thresholds.peel_ujy, np.inf])
+        limit = np.array([0, preparer.thresholds.left_ujy, np.inf])
         curve = total.problem.curves(total.best.z[None])[0]
         beam_deg2 = preparer.survey.dirty_beam.sum() * preparer.survey.pixel_deg2
         sky_ujy = (curve.integrate(limit, 1)[0] + limit[1] * curve.integrate(limit)[1]) * beam_deg2

@@ -12,7 +12,6 @@ from radiocnn.preparation.masks import cells
 from radiocnn.preparation.matching import Part
 from radiocnn.preparation.prepare import Prepared
 from radiocnn.runtime.refusal import Refusal
-from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.overlap import bounding_circles, unit_vectors
 from radiocnn.sky.radiomap import RadioMap, Window
@@ -125,7 +124,7 @@ class Positions:
 
         # Bright pixels are left out, as too noisy. That also drops faint sources with a chance neighbour, which would
         # dig a hole, so the random positions that have such a neighbour stand in for them.
-        limit_ujy = 0.8 * LEFT_BY_CLEAN * self._setup.preparer.thresholds.peel_ujy
+        limit_ujy = 0.8 * self._setup.preparer.thresholds.left_ujy
         faint, unlucky = peeled[y, x] < limit_ujy, peeled[null_y, null_x] >= limit_ujy
         chosen = np.hstack([[y[faint], x[faint]], [null_y[unlucky], null_x[unlucky]]])[:, :: self._cutout_stride]
         self._add_cutouts(np.where(prepared.blank, 0, prepared.peeled - np.float32(mean)), *chosen)

@@ -16,7 +16,6 @@ from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup, peeled_spectrum
 from radiocnn.histogram.zones import finished_zone, rough_zone
 from radiocnn.preparation.fields import Fields
-from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
 
@@ -83,6 +82,4 @@ def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Twin) ->
     fine = pixels.fine
     gain = math.sqrt(np.average(fine.levels[pixels.zones] ** -2, weights=fine.counts[pixels.zones].sum(axis=1)))
     beam_deg2 = gain * survey.beam.area_arcsec2 / 3600**2  # the spectrum is of the map over its noise level
-    return replace(
-        problem, clustered_power=ClusteredPower(*measured, beam_deg2, LEFT_BY_CLEAN * preparer.thresholds.peel_ujy)
-    )
+    return replace(problem, clustered_power=ClusteredPower(*measured, beam_deg2, preparer.thresholds.left_ujy))

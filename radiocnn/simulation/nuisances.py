@@ -203,6 +203,13 @@ class Nuisances:
             effects[..., own] = TABLE[name].effect(z[..., own])
         return effects
 
+    def far_power(self, survey: Survey) -> np.ndarray:
+        """A Gaussian beam has no far sidelobes, unless these nuisances allow for them."""
+        return survey.far_power * self.has_far_sidelobes(survey)
+
+    def has_far_sidelobes(self, survey: Survey) -> bool:
+        return survey.psf is not None or bool(self.far_sidelobes)
+
     def kinds(self, values: Values, survey: Survey, top_ujy: float, flux_ujy: np.ndarray) -> np.ndarray:
         """The share of each kind of source at each flux, for bins that end at ``top_ujy``."""
         scale, slope, doubles, extended = (float(values[name][0]) for name in KIND_NUISANCES)

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy import fft, linalg, ndimage
 
-from radiocnn.histogram.beams import far_power
 from radiocnn.histogram.setup import Setup
 from radiocnn.simulation.nuisances import N_PSF_MODES, band_modes
 from radiocnn.simulation.skies import clustering_power
@@ -36,7 +35,7 @@ class Filters:
         self.px_per_beam = linalg.sqrtm(survey.beam.covariance_arcsec2).real * FWHM_PER_SIGMA / survey.pixel_arcsec
 
         beam_k = stamp_transform(survey.dirty_beam, shape)
-        sky = np.abs(beam_k) ** 2 + refine(far_power(survey, nuisances), shape)
+        sky = np.abs(beam_k) ** 2 + refine(nuisances.far_power(survey), shape)
         confusion = max(setup.match.rms_ujy**2 - survey.noise_ujy**2, 0)
         power = survey.noise_ujy**2 * refine(survey.noise_spectrum, shape) + confusion * sky / variance(sky, shape)
         sources, matched = (beam_k * gaussian_transform(q2 * one[:, None, None] ** 2) for one in (WIDTHS, _MATCHED))
