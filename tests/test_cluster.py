@@ -129,11 +129,15 @@ def test_workers_that_keep_dying_get_one_sentence():
         list(parallel_map(os._exit, [1, 1]))
 
 
-def test_a_lost_scheduler_gets_one_sentence(dask_cluster):
+def test_a_lost_scheduler_gets_one_sentence(dask_cluster, tmp_path):
     address, scheduler, _ = dask_cluster
-    with radiocnn.cluster(scheduler=address), pytest.raises(radiocnn.Refusal, match="has stopped"):
-        for _ in parallel_map(time.sleep, [0.1] * 50):
-            scheduler.kill()
+    with radiocnn.cluster(scheduler=address):
+        with pytest.raises(FileNotFoundError):  # a task's own error is no loss
+            list(parallel_map(os.stat, [tmp_path / "absent"] * 2))
+        with pytest.raises(radiocnn.Refusal, match="has stopped"):
+            for _ in parallel_map(time.sleep, [0.1] * 50):
+                scheduler.kill()
+                scheduler.wait()
 
 
 @pytest.mark.parametrize(("memory", "task", "workers"), [(500e9, 1e9, 64), (16e9, 0, 9), (16e9, 5e9, 2), (2e9, 0, 1)])

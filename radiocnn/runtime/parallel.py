@@ -158,5 +158,7 @@ def _losses_refused(client: Any) -> Iterator[None]:
         raise Interrupted(
             f"Workers keep dying on one task; give each more memory, or lower --workers, {again}."
         ) from error
-    except (CancelledError, CommClosedError, ClosedClientError) as error:
+    except (CancelledError, ClosedClientError, OSError) as error:
+        if isinstance(error, OSError) and not isinstance(error, CommClosedError) and client.status == "running":
+            raise  # a task's own, and not a call to the scheduler that timed out
         raise Interrupted(f"The Dask scheduler at {address} has stopped; start it, {again}.") from error
