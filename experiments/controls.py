@@ -17,8 +17,8 @@ def control_for(given, name):
     image, companions, _ = field(given, name, DEVELOPMENT_SEED, 0)
     folder = given.out / "controls" / name
     if not folder.exists():
-        radiocnn.control(image, flux_range=RANGE, out=folder, **companions)
-    image_control(folder, (SETUPS | FAULTY)[name], 1, 512 if given.small else 1280)
+        radiocnn.control(image, flux_range=RANGE, out=folder, seed=TEST_SEED, **companions)
+    image_control(folder, (SETUPS | FAULTY)[name], TEST_SEED - 1, 512 if given.small else 1280)
     return folder
 
 

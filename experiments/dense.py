@@ -41,7 +41,7 @@ def both_models(given, preset):
             table = simulated_features(data, learned.preparer, network.summaries, network.inputs, work)
             table |= {name: table[name][..., : network.summaries.n_fixed] for name in ("features", "pulls")}
             summaries = network.summaries.with_learned(None)
-            emulator = fit_head(table, summaries, network.inputs, settings)
+            emulator = fit_head(table, summaries, network.inputs, settings, 0)
             return replace(learned, network=replace(network, summaries=summaries, emulator=emulator))
 
         return {"fixed": kept_model(given, f"{preset}-fixed", fixed), "learned": learned}

@@ -16,7 +16,7 @@ from radiocnn.preparation.field import open_field
 from radiocnn.preparation.levels import measure_levels
 from radiocnn.preparation.primary_beam import require_no_fading
 
-DEVELOPMENT_SEED, TEST_SEED = 2000, 9000  # each set-up's model comes from its first development field
+DEVELOPMENT_SEED, TEST_SEED = 2000, 11000  # each set-up's model comes from its first development field
 PAPER_SEED = 3000  # the fields on which the paper's network is tried
 AMPLITUDES = (0.0, 0.03, 0.06, 0.09)
 FOR_INFER = ("residual", "primary_beam")

@@ -5,59 +5,42 @@ that falls as one over it. Learning those two, rather than the posterior itself,
 model for every area, and leaves a misfit by which foreign maps are known.
 """
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
 
-import numba
 import numpy as np
 from scipy import linalg
 
-_LEAST_EXCESS = 1.4  # a few thousand maps of a hundred features reach that by chance
-_TAME = 3.0  # products are of variables that grow only logarithmically past this many standard deviations
+from radiocnn.emulation.committee import Committee
+from radiocnn.emulation.polynomial import Polynomial
 
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
-    """Features, whitened by the scatter of one tile, as a sparse polynomial in the inputs.
+    """Features, whitened by the scatter of one tile, as a function of the inputs.
 
-    ``variables`` turns standardised inputs into the directions that matter most, followed by the inputs that may
-    multiply them. Each row of ``terms`` names up to four of those variables, with -1 for none.
+    ``variables`` turns standardised inputs into the directions that matter most, followed by those that are no sum of
+    counts. The ``head``'s basis of those, times ``amplitudes`` and ``modes``, is the mean.
     """
 
     n_sums: int
     brightness: np.ndarray
     input_mean: np.ndarray
     variables: np.ndarray
-    n_linear: int
-    terms: np.ndarray
+    head: Committee | Polynomial
     amplitudes: np.ndarray  # (n_basis, rank)
     modes: np.ndarray  # (rank, n_features)
     feature_mean: np.ndarray
     whitening: np.ndarray
-    leverage: np.ndarray  # the basis times this has the emulator's own variance, in units of one tile's, as its square
-    max_leverage: float
     class_centres: np.ndarray
     class_scale: np.ndarray
     class_covariances: np.ndarray  # of one tile, since brighter skies scatter more
     n_bands: int = 0
-    tiles_per_map: float = math.inf  # of its simulations
-
-    @cached_property
-    def lack_of_fit(self) -> np.ndarray:
-        """The covariance of what the polynomial misses, which no area averages away.
-
-        It is what the simulated maps scattered about the fit beyond what their tiles explain, and those have a
-        covariance of one.
-        """
-        values, vectors = np.linalg.eigh(self.class_covariances.mean(axis=0, dtype=float))
-        return (vectors * np.where(values > _LEAST_EXCESS, values - 1, 0)) @ vectors.T / self.tiles_per_map
 
     def latent(self, inputs: np.ndarray) -> np.ndarray:
         return (relative(inputs, self.n_sums, self.n_bands, self.brightness) - self.input_mean) @ self.variables
 
     def basis(self, inputs: np.ndarray) -> np.ndarray:
-        return polynomial_basis(self.latent(inputs), self.n_linear, self.terms)
+        return self.head.basis(self.latent(inputs))
 
     def whitened(self, features: np.ndarray) -> np.ndarray:
         return (features - self.feature_mean) @ self.whitening
@@ -87,26 +70,11 @@ class Emulator:
 
     def covariance(self, inputs: np.ndarray, n_tiles: float) -> np.ndarray:
         """Of the whitened features of ``n_tiles`` tiles, with the emulator's own error, for one sky."""
-        position = self.latent(inputs[None])[0, : len(self.class_scale)] * self.class_scale
-        distances = np.linalg.norm(self.class_centres - position, axis=1)
+        latent = self.latent(inputs[None])
+        distances = np.linalg.norm(self.class_centres - latent[0, : len(self.class_scale)] * self.class_scale, axis=1)
         weights = (distances.min() / np.maximum(distances, 1e-12) + 1e-12) ** 6
-        own = min(float(((self.basis(inputs[None]) @ self.leverage) ** 2).sum()), self.max_leverage)
-        return np.tensordot(weights / weights.sum(), self.class_covariances, 1) * (1 / n_tiles + own) + self.lack_of_fit
-
-
-@numba.njit(cache=True, fastmath=True)
-def polynomial_basis(variables: np.ndarray, n_linear: int, terms: np.ndarray) -> np.ndarray:
-    basis = np.ones((len(variables), 1 + n_linear + len(terms)))
-    tamed = np.ones(variables.shape[1] + 1)
-    for i, row in enumerate(variables):
-        for j, value in enumerate(row):
-            tamed[j] = value if abs(value) < _TAME else math.copysign(_TAME + math.log1p(abs(value) - _TAME), value)
-        basis[i, 1 : 1 + n_linear] = row[:n_linear]
-        for j in range(len(terms)):
-            basis[i, 1 + n_linear + j] = (
-                tamed[terms[j, 0]] * tamed[terms[j, 1]] * tamed[terms[j, 2]] * tamed[terms[j, 3]]
-            )
-    return basis
+        of_a_tile = np.tensordot(weights / weights.sum(), self.class_covariances, 1)
+        return of_a_tile / n_tiles + self.head.error(latent, of_a_tile)
 
 
 def relative(inputs: np.ndarray, n_sums: int, n_bands: int, brightness: np.ndarray) -> np.ndarray:

@@ -1,37 +1,40 @@
 """Fitting the head to the features of simulated maps."""
 
 import math
-from itertools import combinations_with_replacement, product
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg, optimize
 
-from radiocnn.emulation.emulator import Emulator, polynomial_basis, relative
+from radiocnn.emulation.committee import Committee
+from radiocnn.emulation.emulator import Emulator, relative
+from radiocnn.network.head import train_members
 from radiocnn.network.settings import PooledSettings
 
-_ORDER = 4
-_CLASS_VARIABLES = 4
+_N_MEMBERS = 4
+_CLASS_VARIABLES, _MAPS_PER_CLASS = 4, 40
 _OUTLIER = 1.6  # maps that scatter more than this, per feature, lose weight
-_MAPS_PER_CLASS, _MAPS_PER_TERM = 40, 5
+_UNIT_VARIABLE, _LONE_SCALE = 4, 0.5  # the networks see a variable times the root of its strength over that one's
+_LEAST_SIGNAL = 0.3  # the share of a mode's predictions that new maps must bear out
 
 
 def fit_emulator(
-    inputs: np.ndarray,
+    maps: Mapping[str, np.ndarray],
     n_sums: int,
     n_bands: int,
-    n_valid: np.ndarray,
-    features: np.ndarray,
     ln_powers: np.ndarray,
-    pulls: np.ndarray,
     settings: PooledSettings,
+    seed: int,
 ) -> Emulator:
-    """From each map's ``inputs``, ``features`` and ``ln_powers``, and its tiles' ``n_valid`` and ``pulls``.
+    """From each map's ``inputs``, ``features`` and flag ``explored``, and its tiles' ``n_valid`` and ``pulls``.
 
-    Those are (maps, tiles) and (maps, tiles, n). Inputs past the first ``n_sums`` may enter products on their own,
-    and the last ``n_bands`` are powers.
+    The last two are (maps, tiles) and (maps, tiles, n). The first ``n_sums`` inputs are sums of counts, and the last
+    ``n_bands`` are powers.
     """
     from sklearn.cluster import KMeans
 
+    inputs, features, n_valid, pulls = (maps[name] for name in ("inputs", "features", "n_valid", "pulls"))
     area = n_valid.sum(axis=1, dtype=float)
     n_free = np.maximum((n_valid > 0.05).sum(axis=1) - 1, 1)
 
@@ -47,7 +50,7 @@ def fit_emulator(
     targets = (features - features.mean(axis=0)) @ whitening
     brightness = _brightness(inputs, ln_powers)
     inputs = relative(inputs, n_sums, n_bands, brightness)
-    variables, n_linear, strengths = _variables(inputs, n_sums, targets)
+    variables, strengths = _variables(inputs, n_sums, targets)
     latent = (inputs - inputs.mean(axis=0)) @ variables
 
     class_scale = np.sqrt(strengths[:_CLASS_VARIABLES])
@@ -61,41 +64,86 @@ def fit_emulator(
         )
     weights = np.sqrt(area / np.array([np.trace(c) / len(c) for c in covariances])[classes.labels_])[:, None]
 
-    # Twice: what a first fit leaves shows the scatter that neighbouring tiles share, and the maps that scatter most.
-    candidates = _candidate_terms(n_linear, latent.shape[1])
-    basis = polynomial_basis(latent, n_linear, candidates)
-    stretch = np.eye(len(whitening))
-    for threshold in (4 * settings.term_threshold, settings.term_threshold):
-        scaled = np.linalg.solve(stretch, (targets * weights).T).T
-        chosen = _select(basis * weights, scaled, 1 + n_linear, threshold)
-        orthonormal, triangle = np.linalg.qr(basis[:, chosen] * weights)
-        if threshold > settings.term_threshold:
-            left = (scaled - orthonormal @ (orthonormal.T @ scaled)) * math.sqrt(
-                len(area) / max(len(area) - len(chosen), 1)
-            )
-            damping = np.sqrt(np.maximum((left**2).mean(axis=1, keepdims=True) / _OUTLIER, 1))
-            weights, stretch = weights / damping, _excess_scatter(left / damping)
-    amplitudes, modes = _denoise(orthonormal.T @ scaled)
-    leverage = linalg.inv(triangle)
+    head, predicted, unseen = _committee(latent, strengths, maps["explored"], targets, weights, settings, seed)
+    gains, modes = _borne_out(predicted, unseen, targets, weights)
+    stretch = _excess_scatter(_damped((targets - predicted) * weights) * (targets - predicted) * weights)
     return Emulator(
         n_sums,
         brightness,
         inputs.mean(axis=0),
         variables,
-        n_linear,
-        candidates[chosen[1 + n_linear :] - 1 - n_linear],
-        leverage @ amplitudes,
-        modes @ stretch,
+        head,
+        head.mean_outputs @ modes.T * gains,
+        modes,
         features.mean(axis=0),
         whitening,
-        leverage.astype(np.float32),
-        float(np.quantile((orthonormal**2).sum(axis=1) / weights[:, 0] ** 2, 0.99)),
         classes.cluster_centers_,
         class_scale,
         (stretch @ np.array(covariances) @ stretch).astype(np.float32),
         n_bands,
-        float(area.mean()),
     )
+
+
+def _committee(
+    latent: np.ndarray,
+    strengths: np.ndarray,
+    explored: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    settings: PooledSettings,
+    seed: int,
+) -> tuple[Committee, np.ndarray, np.ndarray]:
+    """The committee, its mean for each map, and the answer of the member that did not see that map.
+
+    The networks learn what a linear fit leaves. They are told which maps were ``explored``, so that what they miss of
+    those does not shift their answer for the prior's skies. That is one more variable, which is zero from then on.
+    """
+    n_linear, rows = len(strengths), np.arange(len(latent))
+    linear = np.column_stack([np.ones(len(latent)), latent[:, :n_linear], explored])
+    seen = rows[:, None] % _N_MEMBERS != np.arange(_N_MEMBERS)
+    scale = np.full(latent.shape[1] + 1, _LONE_SCALE)
+    scale[:n_linear] = np.sqrt(strengths / strengths[: _UNIT_VARIABLE + 1].min())
+    variables, bends = np.column_stack([latent, explored]), targets - linear @ _solved(linear, targets, weights)
+    unit = float(weights.mean())  # the targets times this have a noise of about one
+    first, first_bias, second, second_bias, last = train_members(
+        variables * scale, bends * unit, seen * (weights / unit) ** 2, settings.head_width, settings.head_epochs, seed
+    )
+    outputs = np.pad(last / unit, [(0, 0), (1 + n_linear, 0), (0, 0)])
+    head = Committee(n_linear, first * scale[:, None], first_bias, second, second_bias, outputs, np.empty(0))
+    members = head.members(variables)
+    weights = weights * _damped((bends - members.mean(axis=0)) * weights)
+    for own, predicted, used in zip(outputs, members, seen.T, strict=True):
+        slopes = _solved(linear, targets - predicted, weights * used[:, None])
+        own[: 1 + n_linear] = slopes[:-1]
+        predicted += linear @ slopes
+    offsets = members - members.mean(axis=0)
+    offsets = (offsets / np.sqrt((offsets**2).mean(axis=(0, 2)))[:, None]).reshape(-1, targets.shape[1])
+    shape = (offsets.T @ offsets / len(offsets)).astype(np.float32)
+    head = replace(head, first=head.first[:, :-1], outputs=outputs.astype(np.float32), error_shape=shape)
+    return head, members.mean(axis=0), members[rows % _N_MEMBERS, rows]
+
+
+def _solved(basis: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.linalg.lstsq(basis * weights, targets * weights)[0]
+
+
+def _damped(residuals: np.ndarray) -> np.ndarray:
+    return np.maximum((residuals**2).mean(axis=1, keepdims=True) / _OUTLIER, 1) ** -0.5
+
+
+def _borne_out(
+    predicted: np.ndarray, unseen: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The principal modes of the predictions that maps bear out which a member has not seen, and by what share.
+
+    In the others, noise in the fit would look like information about the faintest bins and make intervals too narrow.
+    """
+    weights = weights * _damped((targets - unseen) * weights)
+    modes = np.linalg.svd(predicted * weights, full_matrices=False)[2]
+    guessed, found = (values * weights @ modes.T for values in (unseen, targets))
+    gains = np.minimum((guessed * found).sum(axis=0) / (guessed**2).sum(axis=0), 1)
+    kept = gains >= min(_LEAST_SIGNAL, gains[0])
+    return gains[kept], modes[kept]
 
 
 def _brightness(inputs: np.ndarray, ln_powers: np.ndarray) -> np.ndarray:
@@ -116,11 +164,12 @@ def _brightness(inputs: np.ndarray, ln_powers: np.ndarray) -> np.ndarray:
 def _excess_scatter(residuals: np.ndarray) -> np.ndarray:
     """The symmetric root of the residuals' covariance, kept only where it is above one by more than chance."""
     values, vectors = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    values /= min(values.mean(), 1)  # a fit takes up some of the noise
     chance = (1 + math.sqrt(residuals.shape[1] / len(residuals))) ** 2
     return (vectors * np.sqrt(np.where(values > chance, values, 1))) @ vectors.T
 
 
-def _variables(inputs: np.ndarray, n_sums: int, targets: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
+def _variables(inputs: np.ndarray, n_sums: int, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Uncorrelated combinations of the inputs, strongest first, then the lone inputs; and the strengths."""
     scale = np.where(inputs.std(axis=0) > 0, inputs.std(axis=0), np.inf)
     standard = (inputs - inputs.mean(axis=0)) / scale
@@ -128,52 +177,5 @@ def _variables(inputs: np.ndarray, n_sums: int, targets: np.ndarray) -> tuple[np
     kept = sizes > 4e-3 * sizes[0]
     decorrelate = axes[kept].T / sizes[kept]
     turn, strengths, _ = np.linalg.svd(np.linalg.lstsq(standard @ decorrelate, targets)[0])
-    return np.hstack([decorrelate @ turn, np.eye(len(scale))[:, n_sums:]]) / scale[:, None], int(kept.sum()), strengths
-
-
-def _candidate_terms(n_linear: int, n_variables: int) -> np.ndarray:
-    def leading(n: int) -> range:
-        return range(min(n, n_linear))
-
-    lone = range(n_linear, n_variables)
-    terms: list[tuple[int, ...]] = list(combinations_with_replacement([*leading(12), *lone], 2))
-    terms += [*combinations_with_replacement(leading(22), 2), *product(leading(8), range(n_linear))]
-    terms += combinations_with_replacement(leading(7), 3)
-    strongest = [*leading(3), n_linear, n_linear + 1]
-    terms += [(*pair, i) for pair, i in product(combinations_with_replacement(strongest, 2), lone)]
-    terms += [(*pair, i) for pair, i in product(combinations_with_replacement(leading(3), 2), leading(30))]
-    terms += combinations_with_replacement(leading(4), 4)
-    terms = sorted({tuple(sorted(term)) for term in terms})
-    return np.array([term + (-1,) * (_ORDER - len(term)) for term in terms], np.int16)
-
-
-def _select(basis: np.ndarray, targets: np.ndarray, n_fixed: int, threshold: float) -> np.ndarray:
-    """Forward selection: take the term that explains most, while it explains more than noise would."""
-    gram, overlap = basis.T @ basis, basis.T @ targets
-    left, n_features = gram.diagonal().copy(), targets.shape[1]
-    factor = np.zeros((len(gram), 0))
-    chosen: list[int] = []
-    while len(chosen) < max(n_fixed, len(basis) // _MAPS_PER_TERM):
-        gains = np.where(left > 1e-7 * gram.diagonal(), (overlap**2).sum(axis=1) / np.maximum(left, 1e-30), 0)
-        best = len(chosen) if len(chosen) < n_fixed else int(gains.argmax())
-        if len(chosen) >= n_fixed and gains[best] < n_features + threshold * math.sqrt(2 * n_features):
-            break
-        column = (gram[:, best] - factor @ factor[best]) / math.sqrt(left[best])
-        overlap -= np.outer(column, overlap[best] / math.sqrt(left[best]))
-        left -= column**2
-        factor = np.column_stack([factor, column])
-        chosen.append(best)
-    return np.array(chosen)
-
-
-def _denoise(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Shrink a matrix with unit noise to a low rank (Gavish and Donoho 2017).
-
-    Without this, noise in the fit looks like information about the faintest bins and makes intervals too narrow.
-    """
-    left, sizes, modes = np.linalg.svd(coefficients, full_matrices=False)
-    n, aspect = max(coefficients.shape), min(coefficients.shape) / max(coefficients.shape)
-    y = sizes / math.sqrt(n)
-    rank = max(int((y > 1.05 * (1 + math.sqrt(aspect))).sum()), 1)
-    shrunk = np.sqrt(np.maximum((y**2 - aspect - 1) ** 2 - 4 * aspect, 0) * n) / y
-    return left[:, :rank] * shrunk[:rank], modes[:rank]
+    strengths = np.pad(strengths, (0, len(turn) - len(strengths)))
+    return np.hstack([decorrelate @ turn, np.eye(len(scale))[:, n_sums:]]) / scale[:, None], strengths

@@ -8,9 +8,10 @@ from bayes.total import MOST_STEADY
 from radiocnn.calibration.stripes import require_no_stripes
 from radiocnn.data.power import tile_spectra
 from radiocnn.data.tiles import TILE, cut
+from radiocnn.histogram.fitting import fit_best
 from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup
-from radiocnn.histogram.total import MAX_TAILS, fit_total
+from radiocnn.histogram.total import MAX_TAILS, TotalFit, fit_total
 from radiocnn.preparation.masks import Thresholds
 from radiocnn.preparation.prepare import Prepared
 from radiocnn.simulation.nuisances import Nuisances
@@ -19,6 +20,7 @@ from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.radiomap import Window
 
 _FINE_TAILS = 0.45
+_TAILS_MISFIT = 6.0  # what tails must take from chi-squared to make up for the narrow part of their prior that fits
 
 
 def screened(setup: Setup, settings: FitSettings) -> tuple[Survey, FluxBins, Nuisances]:
@@ -36,8 +38,7 @@ def screened(setup: Setup, settings: FitSettings) -> tuple[Survey, FluxBins, Nui
             n_tiles.append(valid.sum() / TILE**2)
 
     fit = fit_total(setup, Pixels.gather(setup, add_tiles, sample=True), settings)
-    found = dict(zip(fit.problem.names, fit.problem.parameters(fit.best.z[None])[0].tolist(), strict=True))
-    tails = min(2 * found["noise_tails"], MAX_TAILS)
+    tails = min(2 * _needed_tails(fit), MAX_TAILS)
     uneven = tails > 0 or len(setup.match.parts) > 1
     nuisances = replace(
         setup.match.nuisances,
@@ -51,3 +52,11 @@ def screened(setup: Setup, settings: FitSettings) -> tuple[Survey, FluxBins, Nui
             np.sum(spectra, axis=0), sum(n_tiles), setup.match.survey, nuisances, limits, setup.fields.name
         )
     return setup.match.survey, setup.bins, nuisances
+
+
+def _needed_tails(fit: TotalFit) -> float:
+    """The best fit's ``noise_tails``, or zero if Gaussian noise is as likely. Chance alone often gives the fit some."""
+    found = dict(zip(fit.problem.names, fit.problem.parameters(fit.best.z[None])[0].tolist(), strict=True))
+    if not (tails := found["noise_tails"]):
+        return 0.0
+    return tails * (fit_best(replace(fit.problem, max_tails=0.0)).misfit > fit.best.misfit + _TAILS_MISFIT)

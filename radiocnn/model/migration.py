@@ -24,6 +24,7 @@ _FORMAT_1_LARGE_SCALES = {"type": "LargeScales", "band_edges": [0.5, 1.5, 2.5, 3
 _FORMAT_1_SHALLOW = {"type": "Shallow", "first": {"array": "first"}, "second": {"array": "second"}}
 _FORMAT_1_HIDDEN_SCALE = 3.0
 _FORMAT_1_INPUTS = ["count sums", "clustered power", "clustered flux", "nuisances"]
+_FORMAT_1_POLYNOMIAL = ("n_linear", "terms", "leverage", "max_leverage")
 _FORMAT_1_DISCREPANCY = {"type": "Discrepancy", "counts": 0.0, "length_dex": 0.3, "beams": 2e6}
 _FORMAT_1_MASK = {"cell_beams": 3.0, "extended_sigma": 6.0, "artefact_sigma": 6.5, "noisy_sigma": 5.0}
 
@@ -37,7 +38,9 @@ def from_format_1(record: dict[str, Any], arrays: Arrays, weights: Path) -> tupl
         blocks = [_FORMAT_1_SPACINGS, *[_FORMAT_1_SHALLOW] * bool(network["backbone"]["n_learned"])]
         summaries = {"bank": {"kernels": {"array": "kernels"}}, "blocks": [*blocks, _FORMAT_1_LARGE_SCALES]}
         inputs = network["inputs"] | {"blocks": _FORMAT_1_INPUTS}
-        network = {"summaries": summaries, "inputs": inputs, "emulator": network["emulator"], "weighted": False}
+        emulator = dict(network["emulator"])
+        emulator["head"] = {"type": "Polynomial"} | {name: emulator.pop(name) for name in _FORMAT_1_POLYNOMIAL}
+        network = {"summaries": summaries, "inputs": inputs, "emulator": emulator, "weighted": False}
         arrays = arrays | _format_1_layers(weights)
     else:
         network = network | {"channels": ["restored", "residual"], "leak": 0.2}

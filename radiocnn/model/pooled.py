@@ -88,7 +88,7 @@ class PooledModel(Model):
             Inputs.of(simulator, thresholds.left_ujy),
         )
         table = simulated_features(data, preparer, summaries, inputs, work)
-        return PooledNetwork(summaries, inputs, fit_head(table, summaries, inputs, settings)), history
+        return PooledNetwork(summaries, inputs, fit_head(table, summaries, inputs, settings, seed)), history
 
     def calibrated_by(self, trials: Trials) -> Self:
         pulls = [trials.coverage(replace(self, calibration=None), area).pulls for area in range(len(trials.n_tiles))]
@@ -148,10 +148,7 @@ class PooledModel(Model):
         require_no_stripes(tiles.spectrum, tiles.n_tiles, self.survey, nuisances, self.thresholds, name)
         estimate = self.estimate(tiles, own_clean, n_draws, rng, small)
         zones = self._fixed_only(self._explained(name, estimate).likelihood.zones)
-        # Only for the fixed features is it known what clouds would do. The head's lack of fit would hide them, since
-        # it also holds the chance scatter of scales larger than a tile.
-        sharp = replace(self.network, emulator=replace(self.network.emulator, tiles_per_map=math.inf))
-        fit = replace(self, network=sharp).fit(zones, own_clean, 0, rng)
+        fit = self.fit(zones, own_clean, 0, rng)  # only for the fixed features is it known what clouds would do
         require_no_clouds(fit, tiles, self.survey, self.thresholds.peel_ujy, name)
         return estimate
 

@@ -28,7 +28,7 @@ class PaperSettings(Section):
 
 
 class PooledSettings(Section):
-    """The last three are about the head, and the others about the dense network."""
+    """The last four are about the head, and the others about the dense network."""
 
     network: ClassVar[str] = "pooled"
     architecture: ClassVar[tuple[str, ...]] = ("width", "depth", "learned_filters")
@@ -39,7 +39,8 @@ class PooledSettings(Section):
     filter_tiles: Annotated[int, Field(ge=32, le=1_000_000)] = 1600
     epochs: Annotated[int, Field(ge=0, le=1024)] = 2
     learning_rate: Rate = 4e-3
-    term_threshold: Annotated[float, Field(ge=0.5, le=100)] = 3.0  # in standard deviations of a useless term's gain
+    head_width: Annotated[int, Field(ge=2, le=512)] = 96
+    head_epochs: Size = 100
     covariance_classes: Annotated[int, Field(ge=1, le=32)] = 12
     feature_floor: Annotated[float, Field(ge=1e-7, le=1)] = 3e-3  # noise added to each feature, over its own variance
 
