@@ -12,6 +12,7 @@ from functools import cached_property
 import numba
 import numpy as np
 
+from bayes.elementary import cos_and_sin, exp
 from bayes.quadrature import FluxGrid
 from bayes.response import Response
 
@@ -98,45 +99,61 @@ class Deflection:
         sources = moments @ self.kernel
         clustered = moments @ self._clustered_kernel if clustering.any() else sources
         tails = np.zeros((2, len(sources))) if tails is None else tails
-        return _transform(sources, clustered, self.inversion.rates, noise_ujy, zero_ujy, clustering, tails)
+        rates = self.inversion.rates
+        parts = _transform(sources, clustered, rates[0].real, rates[1].imag, noise_ujy, zero_ujy, clustering, tails)
+        return parts.view(complex)
 
     def probabilities(self, moments: np.ndarray, *nuisances: np.ndarray) -> np.ndarray:
         """Of the bins, for the arguments of ``transform``."""
         return self.inversion.probabilities(self.transform(moments, *nuisances))
 
 
-@numba.njit(cache=True, fastmath=True, inline="always")
-def _mixed(exponent: complex, variance: float) -> complex:
-    """ln E[exp(V exponent)] for an inverse Gaussian V of mean one."""
-    if variance <= 1e-9:
-        return exponent
-    base = 1 - 2 * variance * exponent
-    real = math.sqrt(0.5 * (math.sqrt(base.real**2 + base.imag**2) + base.real)) + 1e-12  # of its root
-    return 2 * exponent / (1 + complex(real, 0.5 * base.imag / real))
+@numba.njit(cache=True, fastmath=True, error_model="numpy", forceinline=True)
+def _mixing(real: float, imag: float, variance: float) -> tuple[float, float]:
+    """ln E[exp(V x)] - x for x = real + i imag, and an inverse Gaussian V of mean one."""
+    base_real, base_imag = 1 - 2 * variance * real, -2 * variance * imag
+    root_real = math.sqrt(0.5 * (math.sqrt(base_real**2 + base_imag**2) + base_real)) + 1e-12
+    a, b = root_real * (1 + root_real), 0.5 * base_imag  # a + ib is root_real times (1 + the base's root)
+    scale = 2 * root_real / (a * a + b * b)
+    return (real * a + imag * b) * scale - real, (imag * a - real * b) * scale - imag
 
 
-@numba.njit(cache=True, fastmath=True)
+@numba.njit(cache=True, fastmath=True, error_model="numpy")
 def _transform(
     sources: np.ndarray,
     clustered: np.ndarray,
-    rates: np.ndarray,
+    damping: float,
+    step: float,
     noise: np.ndarray,
     zero: np.ndarray,
     clustering: np.ndarray,
     tails: np.ndarray,
 ) -> np.ndarray:
-    out = np.zeros((len(sources), len(rates)), np.complex128)
+    """At the rates damping + i k step, real and imaginary parts in turn. Each loop over k compiles to vector code."""
+    n_rates = sources.shape[1] // 2
+    out, real, imag = np.empty((len(sources), 2 * n_rates)), np.empty(n_rates), np.empty(n_rates)
+    omega = step * np.arange(n_rates)
+    half_square_real, half_square_imag = 0.5 * (damping**2 - omega**2), damping * omega
     for i in range(len(sources)):
-        for k, z in enumerate(rates):
-            exponent = complex(sources[i, 2 * k], sources[i, 2 * k + 1])
-            if clustering[i] > 1e-6:
-                part = complex(clustered[i, 2 * k], clustered[i, 2 * k + 1])
-                exponent += _mixed(part, clustering[i]) - part
-            gaussian = 0.5 * noise[i] ** 2 * z * z
-            exponent += z * (sources[i, -1] - zero[i]) + gaussian
-            if tails[0, i] > 0:
-                exponent += _mixed(tails[1, i] * gaussian, tails[0, i] / tails[1, i] ** 2) - tails[1, i] * gaussian
-            if exponent.real > -25:
-                size = math.exp(min(exponent.real, 50.0))
-                out[i, k] = complex(size * math.cos(exponent.imag), size * math.sin(exponent.imag))
+        own, part, row = sources[i], clustered[i], out[i]
+        shift, variance = own[-1] - zero[i], noise[i] ** 2
+        for k in range(n_rates):
+            real[k] = own[2 * k] + damping * shift + variance * half_square_real[k]
+            imag[k] = own[2 * k + 1] + omega[k] * shift + variance * half_square_imag[k]
+        if clustering[i] > 1e-6:
+            spread = clustering[i]
+            for k in range(n_rates):
+                more_real, more_imag = _mixing(part[2 * k], part[2 * k + 1], spread)
+                real[k] += more_real
+                imag[k] += more_imag
+        if tails[0, i] > 0:
+            varying, spread = tails[1, i] * variance, tails[0, i] / tails[1, i] ** 2
+            for k in range(n_rates):
+                more_real, more_imag = _mixing(varying * half_square_real[k], varying * half_square_imag[k], spread)
+                real[k] += more_real
+                imag[k] += more_imag
+        for k in range(n_rates):
+            size = exp(real[k]) * (real[k] > -25)
+            cosine, sine = cos_and_sin(imag[k])
+            row[2 * k], row[2 * k + 1] = size * cosine, size * sine
     return out

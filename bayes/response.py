@@ -112,8 +112,10 @@ def _kernel(
 ) -> tuple[np.ndarray, np.ndarray]:
     kernel, mean = np.zeros((len(faint), len(rates)), np.complex128), np.zeros(len(faint))
     damping, step, fastest = rates[0].real, rates[1].imag, abs(rates[-1])
+    real, imag, cosine, sine = np.empty(len(area)), np.empty(len(area)), np.empty(len(area)), np.empty(len(area))
     for i in range(len(faint)):
         first = second = third = whole_area = 0.0
+        n_kept = 0
         for j in range(len(area)):
             x = faint[i] * dirty[j] + bright[i] * clean[j]
             mean[i] += area[j] * min(max(x, -centre), centre)
@@ -124,11 +126,21 @@ def _kernel(
                 continue
             whole_area += area[j]
             if damping * x < 30:
-                term = complex(area[j] * math.exp(min(-damping * x, 5.0)))
-                turn = complex(math.cos(step * x), -math.sin(step * x))
-                for k in range(len(rates)):
-                    kernel[i, k] += term
-                    term *= turn
+                real[n_kept], imag[n_kept] = area[j] * math.exp(min(-damping * x, 5.0)), 0.0
+                cosine[n_kept], sine[n_kept] = math.cos(step * x), math.sin(step * x)
+                n_kept += 1
         for k, z in enumerate(rates):
-            kernel[i, k] += -whole_area + z * (-first + z * (second / 2 - z * third / 6))
+            total = _sum_and_turn(real, imag, cosine, sine, n_kept)
+            kernel[i, k] = total - whole_area + z * (-first + z * (second / 2 - z * third / 6))
     return kernel, mean
+
+
+@numba.njit(cache=True, fastmath=True, forceinline=True)
+def _sum_and_turn(real: np.ndarray, imag: np.ndarray, cosine: np.ndarray, sine: np.ndarray, n_terms: int) -> complex:
+    """The sum of the first terms. Each then turns to its value at the next rate. The loop compiles to vector code."""
+    total_real = total_imag = 0.0
+    for j in range(n_terms):
+        total_real += real[j]
+        total_imag += imag[j]
+        real[j], imag[j] = real[j] * cosine[j] + imag[j] * sine[j], imag[j] * cosine[j] - real[j] * sine[j]
+    return complex(total_real, total_imag)

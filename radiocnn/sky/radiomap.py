@@ -295,4 +295,14 @@ class RadioMap:
 
 def robust_rms(values: np.ndarray) -> float:
     """1.4826 times the median absolute deviation."""
-    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
+    return 1.4826 * float(median(np.abs(values - median(values))))
+
+
+def median(values: np.ndarray) -> np.floating:
+    """``np.median`` of them all, but quicker: NumPy has vector code only for a partition about one element."""
+    if values.size < 2:
+        return np.median(values)
+    parted = np.partition(values, half := values.size // 2, axis=None)
+    if np.isnan(largest := parted[half:].max()):
+        return largest
+    return np.mean([parted[half] if values.size % 2 else parted[:half].max(), parted[half]])
