@@ -41,6 +41,7 @@ class Posterior:
     ln_evidence: float
     ln_evidence_error: float
     n_calls: int
+    sampler: str
 
 
 def sample(
@@ -56,7 +57,8 @@ def sample(
         z, ln_l, ln_weights, ln_z, error, n_calls = _multinest(problem, rng, n_live)
     else:
         z, ln_l, ln_weights, ln_z, error, n_calls = _dynesty(problem, rng, n_live, report)
-    return Posterior(z[resampled(ln_weights, n_draws, rng)], z[ln_l.argmax()], float(ln_z), float(error), int(n_calls))
+    draws = z[resampled(ln_weights, n_draws, rng)]
+    return Posterior(draws, z[ln_l.argmax()], float(ln_z), float(error), int(n_calls), sampler)
 
 
 def _normal(unit: np.ndarray) -> np.ndarray:
@@ -94,9 +96,9 @@ def _dynesty(
         def prepare_sampler(
             self, loglstar: float, points: Sequence[np.ndarray], nested_sampler: Any, **_: Any
         ) -> list[Any]:
-            z, ln_l, self.scale = walk(
-                problem, _normal(np.array(points)), nested_sampler.live_v, loglstar, self.scale, n_steps, rng
-            )
+            z = _normal(np.array(points))
+            ln_l = safe_log_likelihood(problem, z)
+            self.scale = walk(problem, z, ln_l, nested_sampler.live_v, loglstar, self.scale, n_steps, rng)
             return [
                 SamplerReturn(u, v, value, n_steps, [], None, None)
                 for u, v, value in zip(ndtr(z), z, ln_l, strict=True)
@@ -134,30 +136,31 @@ def _dynesty(
 def walk(
     problem: Problem,
     z: np.ndarray,
+    ln_l: np.ndarray,
     live: np.ndarray,
     floor: float,
     scale: float,
     n_steps: int,
     rng: np.random.Generator,
     power: float = 0.0,
-) -> tuple[np.ndarray, np.ndarray, float]:
+) -> float:
     """Metropolis steps under the prior times the likelihood to a ``power``, above a likelihood ``floor``.
 
     Each proposal moves toward a fresh draw from the live points' Gaussian (a preconditioned Crank-Nicolson step), so
-    directions that the data do not constrain cost nothing.
+    directions that the data do not constrain cost nothing. ``z`` and its ``ln_l`` change in place. Returns the next
+    ``scale`` of the steps.
     """
     mean = live.mean(axis=0)
     factor = np.linalg.cholesky(np.atleast_2d(np.cov(live, rowvar=False)) + 1e-14 * np.eye(z.shape[1]))
-    white = np.linalg.solve(factor, (z - mean).T).T
-    ln_l = safe_log_likelihood(problem, z)
-    ln_ratio = 0.5 * ((white**2).sum(axis=1) - (z**2).sum(axis=1))  # prior over proposal
+    white = (z - mean) @ np.linalg.inv(factor).T
+    ln_ratio = 0.5 * (np.vecdot(white, white) - np.vecdot(z, z))  # prior over proposal
     kicks, thresholds = rng.standard_normal((n_steps, *z.shape)), np.log(rng.random((n_steps, len(z))))
     sizes = np.minimum(scale * np.exp(0.7 * rng.standard_normal((n_steps, len(z), 1))), 1)
     n_accepted = 0
     for kick, threshold, size in zip(kicks, thresholds, sizes, strict=True):
         new_white = np.sqrt(1 - size**2) * white + size * kick
         new_z = mean + new_white @ factor.T
-        new_ratio = 0.5 * ((new_white**2).sum(axis=1) - (new_z**2).sum(axis=1))
+        new_ratio = 0.5 * (np.vecdot(new_white, new_white) - np.vecdot(new_z, new_z))
         margin = new_ratio - ln_ratio - threshold
         tried = np.flatnonzero((margin > 0) | (power > 0))
         if len(tried):
@@ -167,7 +170,7 @@ def walk(
             ln_l[moved] = new_ln_l[accepted]
             z[moved], white[moved], ln_ratio[moved] = new_z[moved], new_white[moved], new_ratio[moved]
             n_accepted += len(moved)
-    return z, ln_l, min(scale * np.exp(2 * (n_accepted / thresholds.size - 0.3)), 2.0)
+    return min(scale * np.exp(2 * (n_accepted / thresholds.size - 0.3)), 2.0)
 
 
 def require_multinest() -> Any:

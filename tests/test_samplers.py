@@ -12,11 +12,14 @@ from scipy import stats
 
 from bayes.curve import trecs_like
 from bayes.histogram import Histogram, multinomial_covariance
+from bayes.importance import importance_sample
 from bayes.least_squares import best_fit, finite_differences, randomised_draws, resampled, reweighted, truncated
 from bayes.nested import SamplerMissing, require_multinest, sample
 from bayes.prior import SMOOTH, CountPrior
 from bayes.response import Response
 from bayes.total import PofD, Zone
+from radiocnn.histogram.fitting import run_sampler
+from radiocnn.histogram.settings import FitSettings
 
 EDGES = np.geomspace(1, 100, 11)
 
@@ -104,6 +107,57 @@ def test_samplers_agree_on_a_pofd_posterior(pofd, sampler):
     assert (np.abs(nested.mean(axis=0) - refitted.mean(axis=0)) < 0.3 * refitted.std(axis=0)).all()
     np.testing.assert_allclose(nested.std(axis=0), refitted.std(axis=0), rtol=0.2)
     assert refitted.std(axis=0)[-1] < 0.2  # far below the prior's 0.43, so they agree on more than the prior
+
+
+def test_importance_sampling_gives_the_analytic_evidence_and_posterior(linear):
+    posterior = importance_sample(linear, np.random.default_rng(1))
+    exact = stats.multivariate_normal(cov=linear.design @ linear.design.T + np.eye(6)).logpdf(linear.data)
+    assert posterior.ln_evidence_error < 0.03
+    assert posterior.ln_evidence == pytest.approx(exact, abs=3.5 * posterior.ln_evidence_error)
+    linear.assert_drawn(posterior.z)
+
+
+def test_importance_sampling_agrees_with_nested_sampling_on_a_pofd_posterior(pofd):
+    rng = np.random.default_rng(3)
+    posterior, nested = importance_sample(pofd, rng), sample(pofd, rng, n_live=600)
+    assert posterior.ln_evidence == pytest.approx(nested.ln_evidence, abs=3.5 * nested.ln_evidence_error)
+    ln_n = np.log(pofd.curves(nested.z).integrate(EDGES))
+
+    def agree(draws):
+        scaled = (np.log(pofd.curves(draws).integrate(EDGES)) - ln_n.mean(axis=0)) / ln_n.std(axis=0)
+        return np.abs(scaled.mean(axis=0)).max() < 0.15 and np.abs(scaled.std(axis=0) - 1).max() < 0.1
+
+    assert agree(posterior.z)
+    halved = SimpleNamespace(names=pofd.names, log_likelihood=lambda z: pofd.log_likelihood(z) / 2)
+    assert not agree(importance_sample(halved, rng).z)
+
+
+def test_importance_sampling_weighs_a_rare_mode_or_gives_up():
+    """A narrow peak at 2.7 sigma, like the nearly empty sky's, holds half of the posterior."""
+    width, place = 0.05, -2.7
+    height = 1 / (math.sqrt(2 * math.pi) * width * stats.norm.pdf(place, scale=math.hypot(1, width)))
+
+    def log_likelihood(z):
+        return np.log1p(height * np.exp(-0.5 * ((z[:, 0] - place) / width) ** 2))
+
+    problem = SimpleNamespace(names=tuple("abcdef"), log_likelihood=log_likelihood)
+    answers = list(filter(None, (importance_sample(problem, np.random.default_rng(seed)) for seed in range(10))))
+    assert answers
+    for posterior in answers:
+        assert np.mean(np.abs(posterior.z[:, 0] - place) < 4 * width) == pytest.approx(0.5, abs=0.05)
+        assert posterior.ln_evidence == pytest.approx(math.log(2), abs=0.08)
+
+
+def test_a_posterior_that_is_no_t_goes_to_nested_sampling():
+    def log_likelihood(z):
+        return -0.5 * ((np.hypot(*z.T) - 1) / 0.002) ** 2
+
+    model = CountPrior(trecs_like(1.4e9, 1, 300), np.zeros((1, 2)))
+    ring = SimpleNamespace(names=("a", "b"), log_likelihood=log_likelihood, model=model)
+    posterior = run_sampler(ring, FitSettings(live_points=100), np.random.default_rng(0), "Sampling")
+    assert posterior.sampler == "dynesty"
+    exact = math.log(0.002 * math.sqrt(2 * math.pi)) - 0.5
+    assert posterior.ln_evidence == pytest.approx(exact, abs=3.5 * posterior.ln_evidence_error)
 
 
 def test_the_two_likelihoods_agree_for_independent_pixels(pofd):

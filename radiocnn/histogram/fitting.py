@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bayes.importance import importance_sample
 from bayes.least_squares import BestFit, best_fit, finite_differences
 from bayes.likelihood import CurveFit, CurveLikelihood
 from bayes.models import PowerLaw
@@ -27,6 +28,7 @@ P = TypeVar("P", bound=Sampled)
 REFUSAL_P = 1e-5
 _N_STARTS = 24
 _LIVE_POINTS, _POWER_LAW_LIVE_POINTS = 300, 900  # free breaks and ends make several thin modes
+_EFFECTIVE_DRAWS_PER_LIVE_POINT = 8
 
 
 def fit_best(problem: Sampled, extra_starts: Sequence[np.ndarray] = ()) -> BestFit:
@@ -62,8 +64,20 @@ def without_covariance(problem: Problem) -> Any:
 
 
 def run_sampler(problem: Sampled, settings: FitSettings, rng: np.random.Generator, step: str) -> Posterior:
+    """``auto`` tries importance sampling where the posterior is usually near a Gaussian, and else takes dynesty."""
     n_live = settings.live_points or (_POWER_LAW_LIVE_POINTS if isinstance(problem.model, PowerLaw) else _LIVE_POINTS)
-    posterior = sample(problem, rng, settings.sampler, n_live, report=lambda done: advance(step, int(99 * done), 100))
+
+    def report(done: float) -> None:
+        advance(step, int(99 * done), 100)
+
+    smooth = isinstance(problem.model, CountPrior) and settings.likelihood == "covariance"
+    posterior = None
+    if settings.sampler == "auto" and smooth and not isinstance(problem, Stack):
+        posterior = importance_sample(problem, rng, _EFFECTIVE_DRAWS_PER_LIVE_POINT * n_live, report=report)
+    if posterior is None:
+        posterior = sample(
+            problem, rng, "dynesty" if settings.sampler == "auto" else settings.sampler, n_live, report=report
+        )
     advance(step, 100, 100)
     return posterior
 
@@ -76,7 +90,7 @@ def sampled_counts(
     curves, prior_curves = model.curves(posterior.z[:, :n_counts]), draw_curves(prior, 2000, np.random.default_rng(0))
     meta = meta | {
         "model": settings.model_name,
-        "sampler": settings.sampler,
+        "sampler": posterior.sampler,
         "ln_evidence": posterior.ln_evidence,
         "ln_evidence_error": posterior.ln_evidence_error,
         "misfit": best.misfit,

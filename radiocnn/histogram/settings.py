@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes.curve import CountCurve
 from bayes.models import PowerLaw, nodes, polynomial
-from bayes.nested import Sampler, SamplerMissing, require_multinest
+from bayes.nested import SamplerMissing, require_multinest
 from bayes.prior import CountModel
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.nuisances import Nuisances
@@ -20,6 +20,7 @@ from radiocnn.sky.units import Amount
 ModelName = Literal["free", "A", "B", "C", "D", "nodes", "polynomial"]
 Priors = Literal["scaled", "table-2"]
 Likelihood = Literal["covariance", "poisson"]
+Sampler = Literal["auto", "dynesty", "multinest"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class FitSettings:
     prior_table: TableLike | None = None
     widen: float = 1.0
     likelihood: Likelihood = "covariance"
-    sampler: Sampler = "dynesty"
+    sampler: Sampler = "auto"
     live_points: int | None = None
     noise: Amount | None = None
     nuisances: Nuisances | None = None

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from astropy.table import Table
 
-from bayes.nested import Sampler
 from bayes.prior import CountModel
 from radiocnn.histogram.combination import count_together
-from radiocnn.histogram.settings import FitSettings, ModelName
+from radiocnn.histogram.settings import FitSettings, ModelName, Sampler
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from bayes.nested import Sampler
 from bayes.prior import CountModel
-from radiocnn.histogram.settings import FitSettings, Likelihood, ModelName, Priors
+from radiocnn.histogram.settings import FitSettings, Likelihood, ModelName, Priors, Sampler
 from radiocnn.histogram.total import count_total
 from radiocnn.preparation.fields import Folders, Maps, open_fields
 from radiocnn.simulation.nuisances import Nuisances

@@ -7,10 +7,9 @@ from typing import Any, cast
 
 from astropy.table import Table
 
-from bayes.nested import Sampler
 from bayes.prior import CountModel
 from radiocnn.histogram.population import Method, StackSettings
-from radiocnn.histogram.settings import FitSettings, Likelihood, ModelName, Priors
+from radiocnn.histogram.settings import FitSettings, Likelihood, ModelName, Priors, Sampler
 from radiocnn.preparation.fields import Folders, Maps, open_fields
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.nuisances import Nuisances
