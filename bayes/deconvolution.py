@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage, stats
+from scipy import ndimage, special
 
 from bayes.populations import STEP, Population, shares_between
 
@@ -133,7 +133,7 @@ class Deconvolution:
         expected = self.expected(z).mean(axis=0)
         filled = expected >= 5
         misfit = float(((self.counts - expected)[filled] ** 2 / expected[filled]).sum())
-        return float(stats.chi2.sf(misfit, max(filled.sum(), 1)))
+        return float(special.chdtrc(max(filled.sum(), 1), misfit))
 
     def response(self, shares: np.ndarray, ln_centres: np.ndarray) -> np.ndarray:
         """How far the data alone would follow a bump of 0.4 dex at each place, were its prior sd a factor of e.

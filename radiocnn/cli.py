@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 import radiocnn
+from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.runtime.parallel import ALL_CORES
 from radiocnn.runtime.progress import progress
 from radiocnn.runtime.refusal import Refusal
@@ -58,6 +59,7 @@ def command(
         options = [_option(key, one, key in needs) for key, one in theirs.items() if key not in (*own, *without)]
 
         def run(**arguments: Any) -> None:
+            _import_for_good(target)
             given = {key: value for key, value in arguments.items() if key in own or value is not None}
             handler(**({"workers": ALL_CORES} if "workers" in theirs else {}) | given)
 
@@ -69,6 +71,16 @@ def command(
         return handler
 
     return decorate
+
+
+def _import_for_good(function: str) -> None:
+    """What the libraries make on import is never garbage, so the collector need not search it."""
+    gc.disable()
+    try:
+        getattr(radiocnn, function)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _option(name: str, parameter: Parameter, required: bool) -> introspection.Parameter:
@@ -277,6 +289,7 @@ def _progress_bars() -> Iterator[None]:
 
 def main() -> None:
     unwind_on_termination()
+    keep_freed_memory()
     # The libraries make a million lasting objects, and searching those for garbage would add seconds to every command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

@@ -116,6 +116,15 @@ def test_extended_sources_are_not_taken_for_clustering():
     assert measured(truth, {"extended_fraction": 0.3}) < 0.5 * measured(truth, {})
 
 
+def test_the_default_sampler_agrees_with_nested_sampling(mock):
+    tempered, nested = (radiocnn.pofd(mock.restored, sampler=name, **QUICK) for name in ("auto", "dynesty"))
+    assert (tempered.meta["sampler"], nested.meta["sampler"]) == ("importance", "dynesty")
+    assert (np.abs(np.log(tempered.n / nested.n)) < 0.25 * nested.ln_sigma).all()
+    np.testing.assert_allclose(tempered.ln_sigma, nested.ln_sigma, rtol=0.15)
+    error = np.hypot(tempered.meta["ln_evidence_error"], nested.meta["ln_evidence_error"])
+    assert tempered.meta["ln_evidence"] == pytest.approx(nested.meta["ln_evidence"], abs=3.5 * error)
+
+
 def test_a_map_without_sources_gives_upper_limits(mock):
     table = radiocnn.pofd(mock.noise_map, **QUICK).table
     assert table["upper_limit"].all()
@@ -207,6 +216,7 @@ def test_these_commands_never_import_tensorflow(mock, tmp_path):
 import sys, radiocnn, radiocnn.cli
 radiocnn.inspect("restored.fits")
 radiocnn.pofd("restored.fits", out="a", live_points=100)
+assert not {"pandas", "scipy.stats", "xarray", "arviz", "dynesty"} & set(sys.modules)
 radiocnn.stack("restored.fits", "catalogue.fits", out="b", live_points=100)
 radiocnn.compare(["a", "b"], out="c")
 assert not {"tensorflow", "keras", "mlflow"} & set(sys.modules)

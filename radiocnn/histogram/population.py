@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from bayes.histogram import multinomial_covariance
 from bayes.least_squares import finite_differences, randomised_draws
@@ -149,6 +148,8 @@ class _Builder:
 
     def problem(self, offset: np.ndarray, scatter: float, halo_ujy: float) -> Stack:
         """With the free-form model, for positions that are off by ``offset`` and ``scatter`` pixels."""
+        from scipy.stats import qmc
+
         total, preparer = self._total, self._setup.preparer
         points = qmc.Sobol(4, rng=0).random(_N_OFFSETS)
         x, y = (offset + points[:, :2] - 0.5 + scatter * ndtri(points[:, 2:])).T

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from astropy.wcs.utils import proj_plane_pixel_area
-from scipy import fft, ndimage, optimize
+from scipy import fft, ndimage
 
 from radiocnn.preparation.field import Field
 from radiocnn.preparation.shape_posterior import ShapePosterior
@@ -126,6 +126,8 @@ def _implied_by_noise(survey: Survey, lobe: Beam) -> np.ndarray | None:
 
     if too_wide(-_MOST_TAPER) * too_wide(_MOST_TAPER) > 0:
         return None
+    from scipy import optimize
+
     return beam_of(optimize.brentq(too_wide, -_MOST_TAPER, _MOST_TAPER, xtol=1e-3))
 
 

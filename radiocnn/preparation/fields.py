@@ -19,7 +19,6 @@ from radiocnn.sky.mapfile import MapLike
 from radiocnn.sky.overlap import counted_once
 from radiocnn.sky.radiomap import RadioMap, Region
 from radiocnn.sky.region import ImageRegion, read_region
-from radiocnn.sky.tables import read_columns
 
 T = TypeVar("T")
 Maps = MapLike | Sequence[MapLike]
@@ -147,6 +146,8 @@ def _one_each(given: Any, name: str, n_maps: int) -> list[Any]:
 
 def _read_field_list(path: str | Path | Table) -> dict[str, list[Any]]:
     """Paths are relative to the list."""
+    from radiocnn.sky.tables import read_columns
+
     folder = Path(path).parent if isinstance(path, str | Path) else Path()
     known = ("map", *PER_FIELD)
     table = read_columns(path, "list of fields", known, numeric=False)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from astropy.constants import c
-from scipy import fft, ndimage, optimize
+from scipy import fft, ndimage
 
 from radiocnn.simulation.spectra import coarsen, wave_vectors
 from radiocnn.simulation.survey import Clean, Survey, split_psf
@@ -66,6 +66,8 @@ class Observation:
 
 def fit_beam(psf: np.ndarray, pixel_arcsec: float) -> Beam:
     """The Gaussian that best fits a PSF's main lobe down to 35% of the peak."""
+    from scipy import optimize
+
     peak = np.unravel_index(np.nanargmax(psf), psf.shape)
     lobes, _ = ndimage.label(psf > 0.35 * psf[peak])
     y, x = np.nonzero(lobes == lobes[peak])

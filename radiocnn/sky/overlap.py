@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from astropy.coordinates import SkyCoord
 from astropy.wcs import WCS
-from scipy.spatial import KDTree
 
 from radiocnn.sky.geometry import directions
 from radiocnn.sky.radiomap import RadioMap, Window
@@ -58,6 +57,8 @@ def counted_once(images: Sequence[RadioMap]) -> list[RadioMap]:
     """The same maps, each masked where another counts the sky."""
     if len(images) < 2:
         return list(images)
+    from scipy.spatial import KDTree
+
     centres, radii = bounding_circles(images)
     near = KDTree(centres).query_ball_point(centres, radii + radii.max(), return_sorted=True)
     found = []

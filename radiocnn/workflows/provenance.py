@@ -1,6 +1,7 @@
 """What shaped a result: its options and its input files, in a form that can be shared."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
@@ -10,12 +11,8 @@ import numpy as np
 from astropy.table import Table
 from astropy.units import Quantity
 
-from radiocnn.data.recipe import Recipe
-from radiocnn.data.recipe_files import files_of
-from radiocnn.data.store import recipe_digest
 from radiocnn.runtime.naming import Names, file_digest, is_path, texts_in
 from radiocnn.runtime.work import digest
-from radiocnn.sky.catalogue import Catalogue
 from radiocnn.sky.counts import Counts
 from radiocnn.sky.held import held_table
 from radiocnn.sky.mapfile import held_maps
@@ -28,6 +25,7 @@ _FILE_OPTIONS = (
 )
 _MODEL_OPTIONS = ("model", "survey")
 _LONGEST_ARRAY = 32
+_CATALOGUE, _RECIPE = "radiocnn.sky.catalogue.Catalogue", "radiocnn.data.recipe.Recipe"  # they import pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,17 +43,35 @@ class _Input:
             return file_digest(next(filter(os.path.isfile, inside), self.path))
         if isinstance(self.held, RadioMap):
             return f"values:{digest([digest(self.held.read(window)) for window in self.held.windows()])}"
-        if isinstance(self.held, Catalogue):
+        if _is(self.held, _CATALOGUE):
             return f"values:{digest(self.held.ra_deg, self.held.dec_deg)}"
         if isinstance(self.held, Table):
             return f"values:{digest([_column_values(column) for column in self.held.itercols()])}"
-        return f"values:{recipe_digest(self.held) if isinstance(self.held, Recipe) else digest(self.held.network)}"
+        if _is(self.held, _RECIPE):
+            from radiocnn.data.store import recipe_digest
+
+            return f"values:{recipe_digest(self.held)}"
+        return f"values:{digest(self.held.network)}"
+
+    @property
+    def recipe_files(self) -> list[str]:
+        if not _is(self.held, _RECIPE):
+            return []
+        from radiocnn.data.recipe_files import files_of
+
+        return files_of(self.held)
+
+
+def _is(value: Any, kind: str) -> bool:
+    """``isinstance``, without the import: nothing is of a class whose module has not been loaded."""
+    module, name = kind.rsplit(".", 1)
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def input_paths(options: Mapping[str, Any]) -> list[str | Path]:
     """The files and folders behind a command's arguments."""
     inputs = list(_inputs_in(_described(options)))
-    recipes = [file for given in inputs if isinstance(given.held, Recipe) for file in files_of(given.held)]
+    recipes = [file for given in inputs for file in given.recipe_files]
     return [*(given.path for given in inputs if given.path is not None), *recipes]
 
 
@@ -96,7 +112,7 @@ def _described(value: Any, option: str = "") -> Any:
         return _Input(text, Path(text)) if text and (is_model or is_file) else text
     if isinstance(value := held_maps(held_table(value), flux=False), RadioMap):
         return _Input(value.name, getattr(value.pixels, "path", None), value)
-    if isinstance(value, Catalogue | Recipe):
+    if _is(value, _CATALOGUE) or _is(value, _RECIPE):
         return _Input(value.name, None, value)
     if isinstance(value, Table):
         return _Input("table", None, value)
