@@ -15,6 +15,7 @@ from bayes.prior import CountModel, CountPrior
 from bayes.sensitivity import UnderModel
 
 _LEAST_SLOPE = 1e-3  # in sigma for a unit change of ln n; directions with less are dropped
+_RIDGE = 0.1  # keeps the draws' own scatter out of directions that the data hardly constrain
 _LN_FLOOR = -7.0  # about the prior's centre; slopes at still fewer sources would be lost to rounding
 
 
@@ -70,8 +71,21 @@ class CurveLikelihood:
 
     def residuals(self, curves: CountCurve) -> np.ndarray:
         """(..., n_data). Sources outside the knots of ``about`` do not count."""
-        edges = self.edges_ujy
-        return self.offsets + (curves.integrate(edges) / self.about.integrate(edges) - 1) @ self.slopes.T
+        return self.offsets + (self._ratios(curves) - 1) @ self.slopes.T
+
+    def centred(self, prior: CountPrior, z: np.ndarray) -> "CurveLikelihood":
+        """With offsets that make it agree with draws ``z`` of the exact posterior, under the ``prior`` on its knots.
+
+        Nuisances that are skewed, or that multiply the counts, set the posterior's centre apart from its peak. The
+        gradient of ln(posterior) averages to zero over any posterior's own draws, and the offsets move until it does.
+        """
+        n_modes = prior.modes.shape[1]
+        ratios = self._ratios(prior.curves(z[:, : len(prior.names)]))
+        residuals = self.offsets + (ratios - 1) @ self.slopes.T
+        gradient = z[:, :n_modes].mean(axis=0) + (residuals @ self.slopes * ratios).mean(axis=0) @ prior.modes
+        slopes = self.slopes * ratios.mean(axis=0) @ prior.modes
+        shift = slopes @ np.linalg.solve(slopes.T @ slopes + _RIDGE * np.eye(n_modes), gradient)
+        return replace(self, offsets=self.offsets - shift)
 
     def log_likelihood(self, curves: CountCurve) -> np.ndarray:
         """Up to a constant."""
@@ -104,6 +118,10 @@ class CurveLikelihood:
         vectors, values, _ = np.linalg.svd(self.slopes, full_matrices=False)
         kept = self._times(vectors[:, (values > _LEAST_SLOPE) | (values == values[0])].T)
         return replace(kept, systematics=np.linalg.qr(kept.systematics.T).R.T)
+
+    def _ratios(self, curves: CountCurve) -> np.ndarray:
+        """x / x0."""
+        return curves.integrate(self.edges_ujy) / self.about.integrate(self.edges_ujy)
 
     def _with_more(self, errors: np.ndarray) -> "CurveLikelihood":
         """Standard normal again, once the columns of ``errors`` are added to the covariance."""

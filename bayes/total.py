@@ -164,9 +164,12 @@ class PofD:
 
     @property
     def shared(self) -> np.ndarray:
-        """The part of the residuals' covariance that does not shrink with area."""
+        """The part of the residuals' covariance that does not shrink with area.
+
+        All of the clustered power's is counted: most of it is the unknown sizes, sidelobes and noise spectrum.
+        """
         parts = [zone.histogram.whitened(zone.shared) for zone in self.zones]
-        return linalg.block_diag(*parts, *[0.0] * (self.clustered_power is not None))
+        return linalg.block_diag(*parts, *[1.0] * (self.clustered_power is not None))
 
     def residuals(self, z: np.ndarray) -> np.ndarray:
         probabilities, residuals = self._predict(z)

@@ -15,6 +15,7 @@ from scores import COVERAGE_HEADER, coverage, coverage_row, geometric_mean, prin
 import radiocnn
 
 SURVEY = "emu-paper"
+FIRST_SKY = 100  # `combine` was developed on earlier ones
 
 
 def cut(image, n_rows, n_columns):
@@ -50,8 +51,10 @@ def one_sky(given, method, k):
 def ten(given):
     rows = []
     for method in given.methods:
-        paths = [given.out / "combining" / f"{method}-{k}.json" for k in range(how_many(given, 20, 1))]
-        skies = [cached(path, partial(one_sky, given, method, k)) for k, path in enumerate(paths)]
+        skies = [
+            cached(given.out / "combining" / f"{method}-{k}.json", partial(one_sky, given, method, k))
+            for k in range(FIRST_SKY, FIRST_SKY + how_many(given, 20, 1))
+        ]
         truths = [sky.get("truth") for sky in skies]
         for name in ("one field", "one fit", "combined", "--independent"):
             cases = [sky.get(name, sky) for sky in skies]

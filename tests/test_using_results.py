@@ -16,8 +16,12 @@ from test_golden import GOLDEN
 import radiocnn
 from bayes.curve import DEG2_PER_SR, CountCurve, knots
 from bayes.hdi import hdi, narrowest
+from bayes.histogram import Histogram
+from bayes.least_squares import resampled
 from bayes.likelihood import CurveLikelihood
 from bayes.prior import CountPrior
+from bayes.response import Response
+from bayes.total import ClusteredPower, PofD, Zone
 from radiocnn import Counts, Refusal
 from radiocnn.sky.bins import EdgeBins
 from radiocnn.sky.references import LABELS, reference_counts
@@ -100,6 +104,35 @@ def linear_map(rng, truth, offset):
 
     prior = CountPrior(truth.times(1.2), np.zeros((len(truth.ln_s), 1)))
     return CurveLikelihood.linearised(under, prior, np.zeros(2), 1.0), data
+
+
+def test_a_centred_likelihood_gives_the_posterior_of_a_skewed_nuisance():
+    """One datum measures the counts plus a lognormal nuisance. Weighted draws of the prior give the exact answer."""
+    rng, ln_s = np.random.default_rng(0), knots(1, 100)
+    prior = CountPrior(CountCurve(ln_s, 10 - ln_s), np.full((len(ln_s), 1), 0.3))
+
+    def under(model):
+        return lambda z: (
+            (model.curves(z[:, :-1]).total() / prior.centre.total() + 0.1 * np.exp(z[:, -1]) - 1.1) / 0.02
+        )[:, None]
+
+    z = rng.standard_normal((200_000, 2))
+    exact = z[resampled(-0.5 * under(prior)(z)[:, 0] ** 2, 4000, rng)]
+
+    def error(likelihood):
+        weights = np.exp(likelihood.log_likelihood(prior.curves(z[:20_000, :1])))
+        return abs(np.average(z[:20_000, 0], weights=weights) - exact[:, 0].mean()) / exact[:, 0].std()
+
+    at_peak = CurveLikelihood.linearised(under, prior, np.zeros(2), 1.0)
+    assert error(at_peak.centred(prior, exact)) < 0.1 < error(at_peak)
+
+
+def test_the_clustered_power_does_not_average_away():
+    edges = np.r_[-130, np.linspace(-40, 140, 19)]
+    zone = Zone(Histogram(edges, np.full(20, 1e4)), Response.gaussian(2e-5), 16, 0.05, 0, 5, 20)
+    prior = CountPrior(CountCurve(knots(1, 100), 10 - knots(1, 100)), np.ones((21, 1)))
+    problem = PofD(prior, (zone,), 0.1, ClusteredPower(3.0, 1.0, 2e-5, 100.0))
+    assert problem.shared.diagonal().tolist() == [0] * (problem.residuals(np.zeros((1, 4))).size - 1) + [1]
 
 
 def test_the_likelihood_and_its_sharing_match_a_linear_problem():

@@ -117,14 +117,16 @@ def counts_of(
         }
         for i, (histogram, p) in enumerate(zip(problem.histograms, problem.probabilities(best.z[None]), strict=True))
     }
-    return replace(counts, likelihood=_curve_likelihood(problem, best)).showing(histograms=fits)
+    draws = posterior.z if settings.likelihood == "covariance" else None  # else they are of another likelihood
+    return replace(counts, likelihood=_curve_likelihood(problem, best, draws)).showing(histograms=fits)
 
 
-def _curve_likelihood(problem: Problem, best: BestFit) -> CurveLikelihood | None:
+def _curve_likelihood(problem: Problem, best: BestFit, draws: np.ndarray | None) -> CurveLikelihood | None:
     """A stack has none, since its histogram is far from linear in counts that are known only to factors of ten."""
     if not (isinstance(problem, PofD) and isinstance(problem.model, CountPrior)):
         return None
     noise_ujy = float(np.median([zone.noise_ujy for zone in problem.zones]))
-    return CurveLikelihood.linearised(
+    likelihood = CurveLikelihood.linearised(
         lambda other: with_model(problem, other).residuals, problem.model, best.z, noise_ujy, problem.shared
     )
+    return likelihood if draws is None else likelihood.centred(problem.model, draws)
