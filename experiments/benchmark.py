@@ -25,9 +25,14 @@ from bayes.total import PofD, Zone
 BEAM_DEG2 = math.pi / (4 * math.log(2)) * (6 / 3600) ** 2
 
 
-def command(*words):
-    """Wall seconds of one radiocnn command as a whole process, and the peak GB of its largest process."""
-    start, peak = time.perf_counter(), 0
+def cpu_clock():
+    """User and system seconds of this process and its finished children."""
+    return sum(os.times()[:4])
+
+
+def command(*words, clock=time.perf_counter):
+    """Seconds of one radiocnn command as a whole process, and the peak GB of its largest process."""
+    start, peak = clock(), 0
     process = psutil.Popen([sys.executable, "-m", "radiocnn", *map(str, words)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
@@ -35,7 +40,7 @@ def command(*words):
         time.sleep(0.1)
     if process.returncode:
         raise SystemExit(f"radiocnn {words[0]} failed")
-    return time.perf_counter() - start, peak / 1e9
+    return clock() - start, peak / 1e9
 
 
 def seconds(function, *arguments, clock=time.perf_counter, **options):
@@ -72,10 +77,7 @@ def wsclean(given):
     """The same area by predicting visibilities and imaging them, with a noise map."""
     from wsclean_fields import SETUPS, make_field
 
-    def clock():
-        return sum(psutil.Process().cpu_times()[:4])
-
-    theirs = seconds(make_field, scratch(given), SETUPS["tapered"], 0, 512 if given.small else 2560, clock=clock)
+    theirs = seconds(make_field, scratch(given), SETUPS["tapered"], 0, 512 if given.small else 2560, clock=cpu_clock)
     print_table(["", "CPU s", "over radiocnn's"], [["WSClean route", theirs, theirs / one_map(given)]])
 
 
@@ -125,50 +127,79 @@ def likelihood(given):
     print(f"The two agree to {np.abs(plain() - p[:-1]).max() / p.max():.1g} of the peak.")
 
 
-def timed(name, /, *positional, out=None, **options):
+def timed(name, /, *positional, out=None, clock=time.perf_counter, **options):
     """One command as a whole process, with its peak memory, and then as a function in this one."""
     flags = [f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()]
     words = [word for value in positional for word in (value if isinstance(value, list) else [value])]
-    wall, peak = command(name, *words, *flags, *([f"--out={out}"] if out else []))
+    whole, peak = command(name, *words, *flags, *([f"--out={out}"] if out else []), clock=clock)
     again = {"out": out.with_stem(f"{out.stem}-again")} if out else {}
-    return [wall, seconds(getattr(radiocnn, name), *positional, **options, **again), peak]
+    return [whole, seconds(getattr(radiocnn, name), *positional, clock=clock, **options, **again), peak]
 
 
-def jobs(folder, scale, small):
-    """Every command that has a size, with its arguments. ``scale`` multiplies the area or the number of maps."""
+def written_field(folder, scale, small):
+    """A map of 6 deg2 times ``scale``, and the options that name its companions."""
     side = 2 * round((192 if small else 640) * scale**0.5)
     field = radiocnn.load_recipe({"base": "emu-paper", "sky": {"counts": "fixed", "population": 0.02}})
     radiocnn.mock_field(field.resized(pixels=side)).write(folder)
-    image, recipe = folder / "restored.fits", folder / "recipe.toml"
-    files = {name: folder / f"{name}.fits" for name in ("residual", "psf", "noise_map")}
+    return folder / "restored.fits", {name: folder / f"{name}.fits" for name in ("residual", "psf", "noise_map")}
+
+
+def counting_jobs(folder, scale, small):
+    """The commands that need no training, with their arguments. ``scale`` multiplies the area or the results."""
+    image, files = written_field(folder, scale, small)
+    yield "inspect", [image], {}
+    if small:
+        return
+    yield "pofd", [image], files | {"out": folder / "pofd"}
+    yield "stack", [image, folder / "catalogue.fits"], files | {"out": folder / "stack"}
+    yield "infer", [image], {"model": "emu-paper", "residual": files["residual"], "out": folder / "infer"}
+    yield "control", [image], files | {"out": folder / "control"}
+    yield "forecast", ["emu-paper"], {"area": 25 * scale}
+    recipe = radiocnn.load_recipe({"base": "emu-paper", "sky": {"counts": "fixed"}, "nuisances": {"preset": "none"}})
+    results = [folder / f"result-{k}" for k in range(2 * scale)]
+    for k, result in enumerate(results):
+        mock = radiocnn.mock_field(recipe.resized(pixels=512), k)
+        radiocnn.infer(mock.restored, "emu-paper", residual=mock.residual, out=result)
+    yield "compare", [results], {"out": folder / "compare"}
+    yield "combine", [results], {"out": folder / "combine"}
+    if scale == 1:
+        yield "demo", [], {"out": folder / "demo"}
+
+
+def training_jobs(folder, scale, small):
+    """The others. ``scale`` multiplies the area or the number of maps."""
+    if small:
+        return
+    image, files = written_field(folder, scale, small)
+    recipe, brief = folder / "recipe.toml", {"name": "benchmark", "workers": 1}
     recipe.write_text(f'base = "emu-paper"\n[maps]\npixels = 256\ntrain = {150 * scale}\nvalidation = 20\n')
-    brief = {"name": "benchmark", "workers": 1}
-    return {
-        "inspect": ([image], {}),
-        "infer": ([image], {"model": "emu-paper", "residual": files["residual"], "out": folder / "infer"}),
-        "pofd": ([image], files | {"out": folder / "pofd"}),
-        "stack": ([image, folder / "catalogue.fits"], files | {"out": folder / "stack"}),
-        "compare": ([[folder / "infer", folder / "pofd"] * scale], {"out": folder / "compare"}),
-        "forecast": (["emu-paper"], {"area": 25 * scale}),
-        "simulate": ([recipe], {"workers": 1, "out": folder / "tiles.h5"}),
-        "train": ([folder / "tiles.h5"], {"network": "pooled", **brief}),
-        "tune": ([folder / "tiles.h5"], {"trials": 2, **brief}),
-        "calibrate": (["benchmark"], {"maps": 20 * scale, "workers": 1}),
-        "measure": ([image], files | {"quick": True, "training_maps": 300, "out": folder / "measure", **brief}),
-    }
+    yield "simulate", [recipe], {"workers": 1, "out": folder / "tiles.h5"}
+    yield "train", [folder / "tiles.h5"], {"network": "pooled", **brief}
+    yield "tune", [folder / "tiles.h5"], {"trials": 2, **brief}
+    yield "calibrate", ["benchmark"], {"maps": 20 * scale, "workers": 1}
+    yield "measure", [image], files | {"quick": True, "training_maps": 300, "out": folder / "measure", **brief}
 
 
-def commands(given):
-    """At a usual size (6 deg2, or 170 maps of four tiles) and at ten times that."""
+def at_two_sizes(given, jobs):
     rows = {}
     radiocnn.forecast("emu-paper", 1)  # so that no function's time includes importing Keras
     for scale in (1,) if given.small else (1, 10):
-        for name, (positional, options) in jobs(scratch(given), scale, given.small).items():
-            if name == "inspect" or not given.small:
-                rows.setdefault(name, []).extend(timed(name, *positional, **options))
-                print(f"{name} at {scale}x:", *(f"{value:.3g}" for value in rows[name][-3:]), file=sys.stderr)
-    columns = [f"{scale}: {what}" for scale in ("1x", "10x") for what in ("command, s", "function, s", "peak GB")]
+        for name, positional, options in jobs(scratch(given), scale, given.small):
+            rows.setdefault(name, []).extend(timed(name, *positional, clock=cpu_clock, **options))
+            print(f"{name} at {scale}x:", *(f"{value:.3g}" for value in rows[name][-3:]), file=sys.stderr)
+    kinds = "command, CPU s", "function, CPU s", "peak GB"
+    columns = [f"{scale}: {what}" for scale in ("1x", "10x") for what in kinds]
     print_table(["", *columns], [[name, *row] for name, row in rows.items()])
+
+
+def commands(given):
+    """At a usual size (6 deg2, or two results) and at ten times that."""
+    at_two_sizes(given, counting_jobs)
+
+
+def training(given):
+    """At a usual size (6 deg2, or 170 maps of four tiles) and at ten times that."""
+    at_two_sizes(given, training_jobs)
 
 
 def histograms(given):
@@ -227,5 +258,5 @@ def large_map(given):
 
 
 if __name__ == "__main__":
-    parts = [one_map, wsclean, data_set, likelihood, histograms, shipped, commands, large_map]
+    parts = [one_map, wsclean, data_set, likelihood, histograms, shipped, commands, training, large_map]
     arguments(__doc__, {part.__name__.replace("_", "-"): part for part in parts})
