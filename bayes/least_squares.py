@@ -33,13 +33,16 @@ class BestFit:
 
 
 def finite_differences(residuals: Residuals) -> Jacobian:
-    def jacobian(z: np.ndarray) -> np.ndarray:
-        n_points, n_parameters = z.shape
-        shifted = z[:, None] + _STEP * np.eye(n_parameters + 1, n_parameters)
-        values = residuals(shifted.reshape(-1, n_parameters)).reshape(n_points, n_parameters + 1, -1)
-        return ((values[:, :-1] - values[:, -1:]) / _STEP).swapaxes(1, 2)
+    def changes(points: np.ndarray) -> np.ndarray:
+        values = residuals(points.reshape(-1, points.shape[2])).reshape(*points.shape[:2], -1)
+        return values[:, :-1] - values[:, -1:]
 
-    return jacobian
+    return from_changes(changes)
+
+
+def from_changes(changes: Callable[[np.ndarray], np.ndarray]) -> Jacobian:
+    """``changes`` takes groups of nearby points, and gives each one's residuals less those of the last in its group."""
+    return lambda z: (changes(z[:, None] + _STEP * np.eye(z.shape[1] + 1, z.shape[1])) / _STEP).swapaxes(1, 2)
 
 
 @np.errstate(all="ignore")  # a trial step may overflow, and is then not taken

@@ -1,7 +1,6 @@
 """The mean of several small networks, whose disagreement is its error."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -22,28 +21,35 @@ class Committee:
     outputs: np.ndarray
     error_shape: np.ndarray
 
-    @cached_property
-    def _joined_first(self) -> np.ndarray:
-        return np.concatenate(self.first, axis=1)
-
     def basis(self, variables: np.ndarray) -> np.ndarray:
         """One, the linear variables, and each member's hidden values in turn."""
-        start, width = 1 + self.n_linear, self.second.shape[1]
-        basis = np.ones((len(variables), start + self.second_bias.size))
-        basis[:, 1:start] = variables[:, : self.n_linear]
-        hidden = np.hsplit(_silu(variables @ self._joined_first + self.first_bias.ravel()), len(self.second))
-        for i, (values, kernel, bias) in enumerate(zip(hidden, self.second, self.second_bias, strict=True)):
-            np.add(values, _silu(values @ kernel + bias), out=basis[:, start + i * width :][:, :width])
-        return basis
+        _, inner, _, outer = self._layers(variables)
+        return np.hstack([np.ones((len(variables), 1)), variables[:, : self.n_linear], *(inner + outer)])
 
-    def member_bases(self, variables: np.ndarray) -> np.ndarray:
-        """(n_members, n_points, n): the part of the basis that each member's ``outputs`` multiply."""
-        linear, hidden = np.split(self.basis(variables), [1 + self.n_linear], axis=1)
-        return np.array([np.hstack([linear, own]) for own in np.hsplit(hidden, len(self.second))])
+    def _layers(self, variables: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The slope and the value of each layer's activations, (n_members, n_points, width)."""
+        slope, inner = _silu(variables @ self.first + self.first_bias[:, None])
+        return slope, inner, *_silu(inner @ self.second + self.second_bias[:, None])
+
+    def changes(self, variables: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
+        """For groups of nearby points: the basis times ``amplitudes``, less that of the last in the group.
+
+        That is to first order, which single precision serves.
+        """
+        moves, amplitudes = (variables[:, :-1] - variables[:, -1:]).astype(np.float32), amplitudes.astype(np.float32)
+        shape, moves = (*moves.shape[:2], -1), moves.reshape(-1, moves.shape[2])
+        inner_slopes, _, outer_slopes, _ = (one.astype(np.float32) for one in self._layers(variables[:, -1]))
+        changes = moves[:, : self.n_linear] @ amplitudes[1 : 1 + self.n_linear]
+        for i, own in enumerate(np.split(amplitudes[1 + self.n_linear :], len(self.first))):
+            inner = ((moves @ self.first[i]).reshape(shape) * inner_slopes[i, :, None]).reshape(len(moves), -1)
+            inner += ((inner @ self.second[i]).reshape(shape) * outer_slopes[i, :, None]).reshape(inner.shape)
+            changes += inner @ own
+        return changes.reshape(shape).astype(float)
 
     def members(self, variables: np.ndarray) -> np.ndarray:
         """(n_members, n_points, n_features)."""
-        return self.member_bases(variables) @ self.outputs
+        linear, hidden = np.split(self.basis(variables), [1 + self.n_linear], axis=1)
+        return np.array([np.hstack([linear, own]) for own in np.hsplit(hidden, len(self.first))]) @ self.outputs
 
     @property
     def mean_outputs(self) -> np.ndarray:
@@ -56,8 +62,7 @@ class Committee:
         return (len(self.outputs) - 1) * self.members(variables).var(axis=0).mean() * self.error_shape
 
 
-def _silu(values: np.ndarray) -> np.ndarray:
-    """In place, and through tanh, which cannot overflow."""
-    values *= 0.5
-    values *= 1 + np.tanh(values)
-    return values
+def _silu(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its slope and its value."""
+    gate = 0.5 + 0.5 * np.tanh(0.5 * values)
+    return gate * (1 + values * (1 - gate)), values * gate

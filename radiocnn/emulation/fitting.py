@@ -109,7 +109,8 @@ def _committee(
         variables * scale, bends * unit, seen * (weights / unit) ** 2, settings.head_width, settings.head_epochs, seed
     )
     outputs = np.pad(last / unit, [(0, 0), (1 + n_linear, 0), (0, 0)])
-    head = Committee(n_linear, first * scale[:, None], first_bias, second, second_bias, outputs, np.empty(0))
+    first *= scale[:, None]
+    head = Committee(n_linear, first, first_bias, second, second_bias, outputs, np.empty(0))
     members = head.members(variables)
     weights = weights * _damped((bends - members.mean(axis=0)) * weights)
     for own, predicted, used in zip(outputs, members, seen.T, strict=True):
@@ -119,7 +120,7 @@ def _committee(
     offsets = members - members.mean(axis=0)
     offsets = (offsets / np.sqrt((offsets**2).mean(axis=(0, 2)))[:, None]).reshape(-1, targets.shape[1])
     shape = (offsets.T @ offsets / len(offsets)).astype(np.float32)
-    head = replace(head, first=head.first[:, :-1], outputs=outputs.astype(np.float32), error_shape=shape)
+    head = replace(head, first=head.first[:, :-1], outputs=outputs, error_shape=shape)
     return head, members.mean(axis=0), members[rows % _N_MEMBERS, rows]
 
 

@@ -25,6 +25,11 @@ class Polynomial:
         """One, the linear variables, and the products."""
         return _basis(variables, self.n_linear, self.terms)
 
+    def changes(self, variables: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
+        """For groups of nearby points: the basis times ``amplitudes``, less that of the last in the group."""
+        values = (self.basis(variables.reshape(-1, variables.shape[2])) @ amplitudes).reshape(*variables.shape[:2], -1)
+        return values[:, :-1] - values[:, -1:]
+
     def error(self, variables: np.ndarray, tile_covariance: np.ndarray) -> np.ndarray:
         """The covariance of the fit's error at one point."""
         return min(float(((self.basis(variables) @ self.leverage) ** 2).sum()), self.max_leverage) * tile_covariance

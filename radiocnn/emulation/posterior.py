@@ -9,7 +9,15 @@ import numpy as np
 from scipy import linalg
 
 from bayes.curve import CountCurve
-from bayes.least_squares import best_fit, finite_differences, randomised_draws, resampled, reweighted, truncated
+from bayes.least_squares import (
+    best_fit,
+    finite_differences,
+    from_changes,
+    randomised_draws,
+    resampled,
+    reweighted,
+    truncated,
+)
 from bayes.prior import CountModel, CountPrior
 from bayes.sensitivity import slopes_to_changes, step_response
 from radiocnn.emulation.pooled import PooledNetwork
@@ -22,18 +30,25 @@ _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fract
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Draws of the count curve and of the nuisances' standard normal variables, and how well the best one fits.
+    """Draws of the likelihood's parameters, which are standard normal under the prior, and how well the best one fits.
 
     ``misfit`` is chi-squared with ``n_features`` degrees of freedom. What only tests and forecasts need is worked out
     on demand, with the model taken as linear about ``best_z``.
     """
 
-    curves: CountCurve
-    nuisance_z: np.ndarray
+    z: np.ndarray
     misfit: float
     n_features: int
     best_z: np.ndarray
     likelihood: "FeatureLikelihood"
+
+    @cached_property
+    def curves(self) -> CountCurve:
+        return self.likelihood.prior.curves(self.z[:, : self.likelihood.n_counts])
+
+    @property
+    def nuisance_z(self) -> np.ndarray:
+        return self.likelihood.nuisance_z(self.z)
 
     @property
     def best_nuisance_z(self) -> np.ndarray:
@@ -53,7 +68,7 @@ class Fit:
 
     @cached_property
     def _precision(self) -> np.ndarray:
-        slopes = finite_differences(self.likelihood.residuals)(self.best_z[None])[0]
+        slopes = self.likelihood.jacobian(self.best_z[None])[0]
         return slopes.T @ slopes + np.eye(len(self.best_z))
 
     def ln_sigma(self, edges_ujy: np.ndarray, known: tuple[str, ...] = ()) -> np.ndarray:
@@ -179,9 +194,17 @@ class FeatureLikelihood:
         pairs = zip(self._zone_inputs(z), self._reduced, strict=True)
         return np.hstack([self._emulator.basis(inputs) @ amplitudes - data for inputs, (amplitudes, data) in pairs])
 
+    def jacobian(self, z: np.ndarray) -> np.ndarray:
+        return from_changes(self._changes)(z)
+
+    def _changes(self, groups: np.ndarray) -> np.ndarray:
+        emulator, shape = self._emulator, (*groups.shape[:2], -1)
+        pairs = zip(self._zone_inputs(groups.reshape(-1, groups.shape[2])), self._reduced, strict=True)
+        return np.dstack([emulator.head.changes(emulator.latent(one).reshape(shape), own) for one, (own, _) in pairs])
+
     def fit(self, n_draws: int, rng: np.random.Generator) -> Fit:
         """The posterior before calibration."""
-        jacobian, weighted = finite_differences(self.residuals), self.network.weighted
+        jacobian, weighted = self.jacobian, self.network.weighted
         z = np.zeros(len(self.names))
         starts = np.random.default_rng(0).standard_normal((_N_STARTS, len(z)))  # an extreme sky has false minima
         for others in (starts, starts[:0], starts[:0]):
@@ -195,8 +218,7 @@ class FeatureLikelihood:
         if weighted and n_draws:
             ln_weights = np.concatenate([reweighted(self.residuals, jacobian, part) for part in parts])
             draws = draws[resampled(truncated(ln_weights), n_draws, rng)]
-        curves, n_features = self.prior.curves(draws[:, : self.n_counts]), int(self.used.sum()) * len(self.zones)
-        return Fit(curves, self.nuisance_z(draws), best.misfit + self._unexplained, n_features, z, self)
+        return Fit(draws, best.misfit + self._unexplained, int(self.used.sum()) * len(self.zones), z, self)
 
     def score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope and curvature of ln(evidence) against a shift of the fixed features."""

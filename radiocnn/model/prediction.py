@@ -138,7 +138,7 @@ def _with_curves(counts: Counts, model: Model, estimate: Estimate, pixel_ratio: 
     noise_ujy = counts.meta.get("noise_ujy", model.survey.noise_ujy)
     likelihood = CurveLikelihood.linearised(
         lambda other: fit.likelihood.under(other).residuals, model.prior, fit.best_z, noise_ujy, fit.likelihood.shared
-    )
+    ).centred(model.prior, fit.z)
     likelihood = replace(likelihood, about=likelihood.about.times(1 / pixel_ratio))
     prior = draw_curves(model.prior, N_DRAWS, np.random.default_rng(0))
     return counts.with_curves(fit.curves.times(1 / pixel_ratio), prior, likelihood)

@@ -32,7 +32,7 @@ def train_members(
         rows = rng.choice(len(inputs), size, replace=False)
         model.train_on_batch(inputs[rows], wanted[rows])
     arrays = ([array for layer in member for array in layer.get_weights()] for member in members)
-    *hidden, last = (np.array(alike, float) for alike in zip(*arrays, strict=True))
+    *hidden, last = (np.array(alike) for alike in zip(*arrays, strict=True))
     return [*hidden, last * _TARGET_SCALE]
 
 

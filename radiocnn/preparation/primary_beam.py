@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from radiocnn.preparation.blocks import Blocks
 from radiocnn.runtime.refusal import Refusal
@@ -85,7 +86,8 @@ def require_no_fading(fadings: Sequence[Fading | None], name: str) -> None:
 def _line(x: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float, float]:
     """The intercept, the slope and the slope's error, which allows for scatter that changes along the line.
 
-    Points of the same ``groups`` may be correlated.
+    Points of the same ``groups`` may be correlated. A few groups then set the error, and measure it only roughly, so it
+    is given as that of a normal variable whose tail at ``_FADING_SIGMA`` is Student's.
     """
     offsets = x - x.mean()
     slope = offsets @ y / (offsets @ offsets)
@@ -93,4 +95,7 @@ def _line(x: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> tup
     pulls = offsets * left
     scatter = max(np.linalg.norm(pulls), 0 if groups is None else np.linalg.norm(np.bincount(groups, pulls)))
     error = scatter / (offsets @ offsets) * math.sqrt(len(x) / (len(x) - 4))
+    if groups is not None:
+        shares = np.bincount(groups, offsets**2)
+        error *= special.stdtrit(shares.sum() ** 2 / (shares @ shares), special.ndtr(_FADING_SIGMA)) / _FADING_SIGMA
     return float(y.mean() - slope * x.mean()), float(slope), max(float(error), 1e-12)

@@ -56,9 +56,9 @@ priors : str
 likelihood : str
     covariance, or the stacking paper's overconfident poisson.
 sampler : str
-    dynesty or multinest.
+    auto, dynesty or multinest.
 live_points : int
-    The nested sampler's live points.
+    The nested sampler's live points. Importance sampling makes eight effective draws for each.
 noise : str or Quantity
     The noise level, such as 16uJy, if it is known.
 bin_edges : Quantity, str or list
