@@ -22,7 +22,7 @@ SURVEYS = ("emu-paper", "mightee")
 
 def recipe(given, preset, **sizes):
     """With every nuisance. For emu-paper it is the shipped model's."""
-    maps = {"pixels": 512, "train": 4000, "validation": 30, "calibration": 20, "test": 20, "test_pixels": 1920}
+    maps = {"pixels": 512, "train": 6000, "validation": 30, "calibration": 20, "test": 20, "test_pixels": 1920}
     mightee = {"base": "mightee", "seed": SEED, "maps": maps | sizes}
     loaded = radiocnn.load_recipe(mightee if preset == "mightee" else DATASETS / "emu-paper-model.toml")
     return loaded.resized(pixels=256, train=150, validation=20) if given.small else loaded
