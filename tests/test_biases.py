@@ -13,6 +13,7 @@ from radiocnn.histogram.beams import Beams, typical_values
 from radiocnn.model.prediction import observe
 from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.preparation.matching import match_survey
+from radiocnn.preparation.primary_beam import _line
 from radiocnn.simulation.sizes import PEAKS, Sizes, kind_shares
 from radiocnn.simulation.skies import SourceList
 from radiocnn.simulation.survey import Clean, split_psf
@@ -163,3 +164,12 @@ def test_features_that_the_simulations_cannot_predict_do_not_count():
     assert added_misfit(fitted, FINE_FILTERS) < 1 < 100 < added_misfit(plain, FINE_FILTERS)
     resolved = replace(plain, nuisances=replace(plain.nuisances, size_scale=0.6, sizes=Sizes(median_arcsec=15)))
     assert added_misfit(resolved, outermost=True) < 1 < 100 < added_misfit(plain, outermost=True)
+
+
+def test_chance_fades_a_map_of_like_patches_as_seldom_as_three_sigma_means():
+    rng, (y, x) = np.random.default_rng(0), np.indices((12, 12)).reshape(2, -1)
+    outward, patches = np.hypot(x - 5.5, y - 5.5) ** 2, y // 2 * 6 + x // 2
+    skies = rng.normal(size=(5000, 36))[:, patches]
+    for groups, (least, most) in ((patches, (0, 0.004)), (None, (0.03, 1))):
+        lines = np.array([_line(outward, sky, groups) for sky in skies])
+        assert least <= np.mean(lines[:, 1] < -3 * lines[:, 2]) < most

@@ -24,31 +24,46 @@ def draw(n, rng):
 
 @pytest.fixture(scope="module")
 def emulator():
+    """Two maps in three are explored, and have an offset of two tiles' scatter that no input explains."""
     rng = np.random.default_rng(1)
-    inputs, tiles = draw(1500, rng), rng.normal(0, 0.02, (1500, 8, 72))
+    inputs, tiles, explored = draw(1500, rng), rng.normal(0, 0.02, (1500, 8, 72)), np.arange(1500) % 3 > 0
     tiles[..., -1] += 0.5 * tiles[..., 0]  # the last feature follows the first
-    means, settings = tiles.mean(axis=1), PooledSettings()
-    observed, pulls = function(inputs) + means, tiles - means[:, None]
-    return fit_emulator(inputs, 2, 0, np.ones((1500, 8)), observed, observed.T[:3], pulls, settings)
-
-
-def test_the_emulator_finds_a_known_function_and_invents_nothing(emulator):
-    assert len(emulator.modes) == 3
-    fresh = draw(30, np.random.default_rng(2))
-    assert np.std([emulator.features(x) for x in fresh] - function(fresh)) < 0.1 * 0.02
-    assert np.trace(emulator.covariance(fresh[0], 10)) / 72 == pytest.approx(0.1, rel=0.1)
-
-
-def test_what_the_polynomial_misses_does_not_shrink_with_area(emulator):
-    rng = np.random.default_rng(3)
-    inputs, tiles = draw(1500, rng), rng.normal(0, 0.02, (1500, 8, 72))
     means = tiles.mean(axis=1)
-    observed = function(inputs) + means
-    observed[:, 10] += 0.02 * np.sin(40 * inputs[:, 5]) * 2**0.5  # as large as one tile's scatter
-    rough = fit_emulator(
-        inputs, 2, 0, np.ones((1500, 8)), observed, observed.T[:3], tiles - means[:, None], PooledSettings()
-    )
-    assert np.trace(rough.lack_of_fit) == pytest.approx(1, rel=0.25) and np.trace(emulator.lack_of_fit) < 0.2
+    observed = function(inputs) + means + 0.04 * np.outer(explored, np.arange(72) == 10)
+    maps = {"inputs": inputs, "explored": explored, "n_valid": np.ones((1500, 8)), "features": observed}
+    settings = PooledSettings(head_width=24)
+    return fit_emulator(maps | {"pulls": tiles - means[:, None]}, 2, 0, observed.T[:3], settings, 0)
+
+
+def errors_of(emulator, inputs):
+    """The mean squared error of each row's whitened features: the real one, and the one that the emulator claims."""
+    real = ((emulator.predict(inputs) - emulator.whitened(function(inputs))) ** 2).mean(axis=1)
+    return real, np.array([emulator.covariance(one, np.inf).diagonal().mean() for one in inputs])
+
+
+def test_the_emulator_finds_a_known_function_and_invents_little(emulator):
+    assert 3 <= len(emulator.modes) < 24  # of 72
+    fresh = draw(100, np.random.default_rng(2))
+    errors = [emulator.features(x) for x in fresh] - function(fresh)
+    assert np.std(errors) < 0.1 * 0.02 and abs(errors[:, 10].mean()) < 0.1 * 0.02
+    assert np.trace(emulator.covariance(fresh[0], 10)) / 72 == pytest.approx(0.1, rel=0.2)
+
+
+def test_the_committee_knows_how_wrong_it_is_and_where(emulator):
+    fresh = draw(200, np.random.default_rng(3))
+    real, claimed = errors_of(emulator, fresh)
+    assert np.median(real) < np.median(claimed) < 0.2 / 8  # a map's own variance is 1 / 8
+    far_real, far_claimed = errors_of(emulator, fresh + np.array([0, 0, 0, 4, 4, 0, 0]))
+    assert np.median(far_real) > 10 * np.median(claimed) and np.median(far_claimed) > 10 * np.median(claimed)
+
+
+def test_the_committees_changes_are_those_of_its_basis(emulator):
+    head, rng = emulator.head, np.random.default_rng(4)
+    groups = emulator.latent(draw(5, rng))[:, None] + 1e-5 * rng.normal(size=(5, 4, emulator.variables.shape[1]))
+    values = np.array([head.basis(group) for group in groups]) @ emulator.amplitudes
+    exact = values[:, :-1] - values[:, -1:]
+    np.testing.assert_allclose(head.changes(groups, emulator.amplitudes), exact, atol=1e-3 * exact.std())
+    assert np.abs(head.changes(groups + 1, emulator.amplitudes) - exact).max() > 0.1 * exact.std()
 
 
 def test_learned_features_follow_a_fault_of_the_fixed_ones_as_they_do_by_chance(emulator):

@@ -10,8 +10,12 @@ from scipy import ndimage, stats
 
 import radiocnn
 from radiocnn import Beam, Catalogue, RadioMap, Refusal
+from radiocnn.histogram.screening import screened
+from radiocnn.histogram.settings import FitSettings
+from radiocnn.histogram.setup import Setup
 from radiocnn.preparation.dirty_beam import covered_cycles, estimated_psf
 from radiocnn.preparation.field import open_field
+from radiocnn.preparation.fields import Fields
 from radiocnn.simulation.interferometer import Observation
 
 QUICK = {"live_points": 100}
@@ -61,6 +65,20 @@ def test_heavy_tails_are_measured_and_not_taken_for_sources():
     assert (np.abs(np.log(counts.n / made.truth.curve.integrate(counts.bins.edges_ujy))) < 2 * counts.ln_sigma).all()
     with pytest.raises(Refusal, match=r"pixels (below|from) -2.5"):
         radiocnn.pofd(image, nuisances=radiocnn.Nuisances(noise=0.1), **QUICK)
+
+
+def test_tails_are_simulated_only_for_a_map_that_needs_them(monkeypatch):
+    def screen(tails):
+        made = simulator.simulate("test", 0, fixed={"noise_tails": tails, "steady_noise": 0.3})
+        fields = Fields.of(open_field(RadioMap.from_array(made.images.restored, 4, simulator.survey.beam, 940e6)))
+        return screened(Setup.of(fields, None, FitSettings()), FitSettings())[2]
+
+    simulator = radiocnn.load_recipe(RECIPE | {"survey": RECIPE["survey"] | {"noise_ujy": 80}}).simulator_of("test")
+    assert screen(0.15).noise_tails > 0.15
+    plain = screen(0.0)
+    assert plain.noise_tails == plain.fine_tails == 0
+    monkeypatch.setattr("radiocnn.histogram.screening._TAILS_MISFIT", 1000)  # so having some in the fit is not enough
+    assert screen(0.15).noise_tails == 0
 
 
 @pytest.mark.parametrize("count", [radiocnn.pofd, radiocnn.measure])

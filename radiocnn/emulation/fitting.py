@@ -150,7 +150,7 @@ def _borne_out(
 def _brightness(inputs: np.ndarray, ln_powers: np.ndarray) -> np.ndarray:
     """Weights (n_inputs, 3) with which one plus the inputs follows the variance and two large-scale powers.
 
-    Powers add up, but the features are their logs, and no polynomial follows a log toward zero.
+    Powers add up, but the features are their logs, and no smooth fit follows a log toward zero.
     """
     positive = np.column_stack([np.ones(len(inputs)), inputs * (inputs.min(axis=0) >= 0)])
     columns = []
