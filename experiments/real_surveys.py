@@ -91,7 +91,8 @@ def nvss(given):
         before, rng = found["all"], np.random.default_rng(TEST_SEED)
         edges, draws = np.array(before["edges_ujy"]), np.array(before["draws"])
         more, added = zip(*(injected(one, edges, 0.5 * np.median(draws, axis=0), rng) for one in maps), strict=True)
-        after = kept(f"{method}-injected", partial(count, list(more)))
+        same_bins = {"flux_range": (f"{edges[0]}uJy", f"{edges[-1]}uJy")} if method == "pofd" else {}
+        after = kept(f"{method}-injected", partial(count, list(more), **same_bins))
         truth = partial(lambda n, edges_ujy: n, np.median(draws, axis=0) + np.mean(added, axis=0))
         recovered.append(ratios(f"{method}, with points added", after, truth))
     print_ratios(rows)
