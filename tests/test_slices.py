@@ -8,10 +8,14 @@ import pytest
 from astropy.cosmology import FlatLambdaCDM
 from astropy.table import MaskedColumn, Table, vstack
 from helpers import assert_refused, cli
-from scipy import ndimage
+from scipy import fft, ndimage
 
 import radiocnn
 from radiocnn import Catalogue, Refusal
+from radiocnn.simulation.galaxies import Galaxies
+from radiocnn.simulation.skies import Sources, clustering_power, density_field, scatter
+from radiocnn.simulation.spectra import variance, wave_vectors
+from radiocnn.sky.beam import gaussian_transform
 from radiocnn.sky.distances import luminosity_per_ujy
 from radiocnn.stacking.slices import Slices
 
@@ -96,6 +100,24 @@ def test_a_bright_source_counts_only_if_the_catalogue_has_it(mock, sliced, membe
     np.testing.assert_allclose(added, [5000, 0, 0, 0], atol=400)
     assert found.sources["flux"][host] == pytest.approx(5000 + mock.catalogue_flux_ujy[host], rel=0.01)
     assert found.sources["flux"][bystander] < 40
+
+
+def test_simulated_galaxies_have_the_stated_clustering_within_a_beam():
+    """The control offsets each member from its group's home whatever the density there, which flattens w(theta)."""
+    survey, shape, rng = radiocnn.load_recipe("mightee").simulator.survey, (512, 512), np.random.default_rng(0)
+    density = density_field(shape, survey.pixel_arcsec, 3e-4, rng)
+    k2 = np.hypot(*wave_vectors(shape)) ** 2
+    band = gaussian_transform(k2 * survey.fwhm_px**2) - gaussian_transform(k2 * (3 * survey.fwhm_px) ** 2)
+    seen = fft.irfft2(fft.rfft2(density.repeat(2, axis=0).repeat(2, axis=1)) * band, shape)
+    expected = variance(clustering_power(k2, survey.pixel_arcsec, 3e-4) * band, shape)
+    galaxies = Galaxies(grouped=0.6).draw(survey, 3, rng)
+    homes = scatter(galaxies.flux_ujy, density, rng)[galaxies.home]
+    flattened = Sources(*(np.array([homes.x, homes.y]) + galaxies.offsets_px), galaxies.flux_ujy)
+    placed, control = (
+        ndimage.map_coordinates(seen, [one.y, one.x], mode="grid-wrap").mean() / expected
+        for one in (galaxies.place(density, rng), flattened)
+    )
+    assert placed == pytest.approx(1, abs=0.1) and control < 0.75
 
 
 def test_extended_emission_of_one_slice_leaves_the_others_alone(mock, table, sliced):
