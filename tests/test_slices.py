@@ -1,6 +1,7 @@
 """Slices of simulated galaxies, whose fluxes are known."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import astropy.units as u
 import numpy as np
@@ -17,6 +18,8 @@ from radiocnn.simulation.skies import Sources, clustering_power, density_field, 
 from radiocnn.simulation.spectra import variance, wave_vectors
 from radiocnn.sky.beam import gaussian_transform
 from radiocnn.sky.distances import luminosity_per_ujy
+from radiocnn.stacking.hosts import Hosts
+from radiocnn.stacking.photometry import Bright
 from radiocnn.stacking.slices import Slices
 
 RECIPE = {
@@ -100,6 +103,23 @@ def test_a_bright_source_counts_only_if_the_catalogue_has_it(mock, sliced, membe
     np.testing.assert_allclose(added, [5000, 0, 0, 0], atol=400)
     assert found.sources["flux"][host] == pytest.approx(5000 + mock.catalogue_flux_ujy[host], rel=0.01)
     assert found.sources["flux"][bystander] < 40
+
+
+def test_clustering_with_bright_sources_is_not_taken_for_hosting_them():
+    """Of 1,000 sources, 200 have a host. Round each, the other galaxies have w = 0.3 (theta / beam)^-0.8."""
+    rng, side, w = np.random.default_rng(0), 300, 0.3
+    sources = rng.uniform(0, side, (1000, 2))
+    near = sources.repeat(rng.poisson(2 * np.pi * w / 1.2, len(sources)), axis=0)  # within a beam
+    offsets = rng.random(len(near)) ** (1 / 1.2) * np.exp(2j * np.pi * rng.random(len(near)))
+    near += np.column_stack([offsets.real, offsets.imag])
+    places = rng.normal(np.vstack([sources[:200], near, rng.uniform(0, side, (side**2, 2))]), 0.04)
+    bright = Bright(sources, *np.outer([90, 100, 1], np.ones(len(sources))))
+    photometry = SimpleNamespace(bright=bright, galaxies=SimpleNamespace(places=places), cap_ujy=10)
+    allowed, ignored = (
+        Hosts.of(photometry, np.zeros(len(places), int), side**2, 1, 0.05, np.array([one])).chances.sum()
+        for one in (w, 0)
+    )
+    assert allowed == pytest.approx(200, abs=45) and ignored > 290
 
 
 def test_simulated_galaxies_have_the_stated_clustering_within_a_beam():

@@ -6,6 +6,7 @@ import numpy as np
 
 from radiocnn.histogram.setup import Setup
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
+from radiocnn.simulation.nuisances import TABLE
 from radiocnn.sky.beam import FWHM_PER_SIGMA
 from radiocnn.stacking.filters import WIDTHS
 
@@ -45,6 +46,17 @@ class AmplitudePrior:
         rows = np.eye(self.n_amplitudes, _N)
         return np.column_stack([np.interp(-peaks, -_PEAKS, row).mean(axis=1) for row in rows])
 
+    @property
+    def _widest_halo(self) -> float:
+        return self.setup.nuisances.clustering * self.sky_ujy_deg2 * self.setup.preparer.survey.pixel_deg2
+
+    @property
+    def centre(self) -> np.ndarray:
+        """(group, amplitude) with every parameter at zero. Clustering only adds flux, so the halo has a mean."""
+        centre = np.zeros((len(self.typical_ujy), self.n_amplitudes))
+        centre[:, -1] = TABLE["clustering"].typical * self._widest_halo
+        return centre
+
     def basis(self, scale_ujy: np.ndarray, extended_ujy: np.ndarray, halo: float, blurred: bool) -> np.ndarray:
         """(group, amplitude, parameter). The means come first, and have flat priors; the others are standard normal.
 
@@ -56,12 +68,12 @@ class AmplitudePrior:
         each, unit, scale = np.eye(n)[:, None, :], np.eye(self.n_amplitudes), scale_ujy[:, None, None]
         shares, placed = self._shares(1, 1), self._shares(1, 0)
         sized = (self._shares(1.5, 1) - self._shares(0.5, 1)) * max(2 * nuisances.size_scale, _LEAST_SIZE_SD)
-        # The cap leaves a resolved source about two shapes wider than it was.
+        # The cap leaves a resolved source about two shapes wider than it was, so a group near it gets wider shapes.
         at_least = np.cumsum(placed[:, _N - 1 :: -1], axis=1)[:, ::-1]
         flattened = np.hypot(at_least.T * (self.typical_ujy / self.cap_ujy) ** 2, extended_ujy / scale_ujy)
         left_ujy = LEFT_BY_CLEAN * survey.clean.threshold_ujy if survey.clean else np.inf
         restored = np.maximum(1 - left_ujy / self.typical_ujy, 0)  # the share of the flux with the restoring beam
-        either = np.minimum(restored, 1 - restored)
+        either = np.minimum(restored, 1 - restored)  # how far that share can move
         # An estimated dirty beam may be wrong by all that sets it apart from the restoring beam.
         doubt = 1 - restored if nuisances.uv_coverage else nuisances.clean_depth * either
         common = [sized, shares - placed, np.outer(doubt, unit[_N])]
@@ -73,7 +85,7 @@ class AmplitudePrior:
             (shares + np.outer(restored, unit[_N]))[..., None] * each,
             np.stack(common, axis=-1) * scale,
             *(one[..., None] * scale * each for one in own),
-            nuisances.clustering * self.sky_ujy_deg2 * survey.pixel_deg2 * halos,
+            self._widest_halo * halos,
             _HALO_SPREAD * halo * halos * each,
             blurred * scale * (unit[_BLUR] - unit[0])[:, None],
         ]

@@ -23,7 +23,7 @@ _GAIN = 0.08  # small, so that a peak ends just under the cap
 def points_image(
     at: np.ndarray, flux: np.ndarray, stamp: np.ndarray, survey: Survey, shape: tuple[int, ...]
 ) -> np.ndarray:
-    """Of those points, at y and x (2, n), that lie on it."""
+    """An image of point sources with this ``stamp`` as their beam. ``at`` is y and x (2, n), on or off it."""
     on = ((at > 0) & (at < np.array(shape)[:, None] - 1)).all(axis=0)
     if not on.any():
         return np.zeros(shape, np.float32)
@@ -33,7 +33,7 @@ def points_image(
 
 
 def take_down(image: np.ndarray, cap: float, survey: Survey, filters: Filters) -> tuple[np.ndarray, ...]:
-    """The image of what lies above the cap; and of each peak under it, the place (2, n), that flux, and the height.
+    """The image of all that is taken off; and for each peak its place (2, n), the flux taken, and its former height.
 
     A point is taken off at each peak's exact place, and whatever then stands above the cap is peeled.
     """

@@ -33,8 +33,8 @@ class Means:
     ``lattice_ujy`` the same where there is no galaxy. ``variances`` are of the galaxies' own parts of them.
 
     ``excess`` (group, group, ring) is how many more neighbours a galaxy has than a lattice point, and ``halo_numbers``
-    (group, ring) the same for uncatalogued ones, which have the sky's fluxes. ``blur`` is the FWHM by which the
-    positions are scattered beyond their stated error, in beams.
+    (group, ring) the same for uncatalogued ones, which have the sky's fluxes and a w(theta) of ``clustering`` at one
+    beam. ``blur`` is the FWHM by which the positions are scattered beyond their stated error, in beams.
     """
 
     flux_ujy: np.ndarray
@@ -50,6 +50,7 @@ class Means:
     lattice_ujy: np.ndarray
     excess: np.ndarray
     halo_numbers: np.ndarray
+    clustering: np.ndarray
     cap_ujy: np.ndarray
 
 
@@ -91,7 +92,7 @@ class _Equations:
 
 
 def rough_means(photometry: Photometry, labels: np.ndarray, filters: Filters) -> np.ndarray:
-    """For each of the rows' ``labels``, as if all sources were points without halos."""
+    """The mean flux of each label, as if all sources were points without halos. ``labels`` has one for each row."""
     present, groups = np.unique(labels[photometry.rows], return_inverse=True)
     means = _Equations(photometry, groups, filters).as_points_ujy.clip(0, photometry.cap_ujy)
     return np.bincount(present, means, labels.max() + 1).astype(np.float32)
@@ -131,23 +132,24 @@ class _Fit(_Equations):
             self.setup, amplitudes.shape[1], typical_ujy, self.cap_ujy, taken_ujy, self.scatter, sky_ujy
         )
 
-        extended = np.zeros(n)
+        extended, centre = np.zeros(n), amplitude_prior.centre
+        data = self.data - np.tensordot(self.design, centre)
 
         def fitted(scale: np.ndarray, halo: float, blurred: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            """The parameters, their covariance, and their ``basis``."""
+            """The parameters, their covariance, and the ``basis`` that takes them to amplitudes about ``centre``."""
             basis = amplitude_prior.basis(scale, extended, halo, blurred)
             design, prior = np.tensordot(self.design, basis).reshape(n * N_FILTERS, -1), np.arange(basis.shape[-1]) >= n
             weighted = design.T @ np.kron(np.diag(self.sizes), np.linalg.inv(noise))
             estimator = np.linalg.solve(weighted @ design + np.diag(prior + 1e-12), weighted)
             missed = (np.eye(len(prior)) - estimator @ design)[:, prior]
-            return estimator @ self.data.ravel(), estimator @ covariance @ estimator.T + missed @ missed.T, basis
+            return estimator @ data.ravel(), estimator @ covariance @ estimator.T + missed @ missed.T, basis
 
         # A group whose image no mixture of shapes describes, as of radio galaxies, would drag what all groups share.
         # So each such group in turn is freed to have extended emission.
         blocks = np.einsum("atau->atu", covariance.reshape(n, N_FILTERS, n, N_FILTERS))
         while True:
             parameters, errors, basis = fitted(scale, 0.0, True)
-            missed = self.data - np.tensordot(self.design, basis @ parameters)
+            missed = data - np.tensordot(self.design, basis @ parameters)
             misfits = np.vecdot(missed, np.linalg.solve(blocks, missed[..., None])[..., 0]) * (extended == 0)
             if not misfits[worst := misfits.argmax()] > _MOST_MISFIT:
                 break
@@ -156,8 +158,8 @@ class _Fit(_Equations):
         parameters, errors, basis = fitted(scale, 0.0, blurred)
         for _ in range(2):  # the priors' widths are in proportion to the means and the halo
             scale = np.hypot(parameters[:n].clip(0), floor)
-            parameters, errors, basis = fitted(scale, basis[0, -1] @ parameters, blurred)
-        amplitudes = basis @ parameters
+            parameters, errors, basis = fitted(scale, centre[0, -1] + basis[0, -1] @ parameters, blurred)
+        amplitudes = centre + basis @ parameters
 
         def sd(rows: np.ndarray) -> np.ndarray:
             return np.sqrt(np.maximum(((rows @ errors) * rows).sum(axis=1), 0))
@@ -180,6 +182,7 @@ class _Fit(_Equations):
             lattice[:, 0],
             self.excess,
             self.halo_numbers(amplitudes),
+            self.clustering(amplitudes),
             self.cap_ujy,
         )
 
@@ -193,13 +196,19 @@ class _Fit(_Equations):
         zero = lattice.mean(axis=0)
         return values - zero - np.outer(amplitudes[:, -1], self.filters.halo)[self.groups], lattice - zero
 
-    def halo_numbers(self, amplitudes: np.ndarray) -> np.ndarray:
+    def clustering(self, amplitudes: np.ndarray) -> np.ndarray:
+        """Each group's w(theta) with the uncatalogued sources, at one beam."""
         survey = self.setup.preparer.survey
-        w = (np.maximum(RADII, RADII[1]) * survey.beam.fwhm_arcsec / 3600) ** -CLUSTERING_SLOPE
-        return np.outer(amplitudes[:, -1] * self.sky.moment(0) / self.sky.moment(1), w * RING_AREAS * survey.fwhm_px**2)
+        w_1deg = amplitudes[:, -1] / (self.sky.moment(1) * survey.pixel_deg2)
+        return w_1deg * (survey.beam.fwhm_arcsec / 3600) ** -CLUSTERING_SLOPE
+
+    def halo_numbers(self, amplitudes: np.ndarray) -> np.ndarray:
+        per_beam2 = self.sky.moment(0) * (self.setup.preparer.survey.beam.fwhm_arcsec / 3600) ** 2
+        in_rings = per_beam2 * RING_AREAS * np.maximum(RADII, RADII[1]) ** -CLUSTERING_SLOPE
+        return np.outer(self.clustering(amplitudes), in_rings)
 
     def variances(self, values: np.ndarray, noise: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
-        """From the scatter of the values, which holds that of the noise and of the neighbours too."""
+        """Of each group's fluxes: the variance of its values, less that of the noise and of the neighbours."""
         squared = self.filters.responses[0, 0] ** 2
         mean, mean_square = self.averages(values[:, :1] ** [1, 2]).T
         halo = self.halo_numbers(amplitudes) @ squared * self.sky.moment(2) / self.sky.moment(0)
@@ -207,7 +216,7 @@ class _Fit(_Equations):
         return found.clip(0, np.maximum(mean * (self.cap_ujy - mean), 0))
 
     def covariance(self, noise: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """Of the data, about what these very galaxies would give.
+        """The covariance of the data, with the galaxies' positions and fluxes held fixed.
 
         The filtered maps are a stationary field, but for the scatter of the galaxies' own fluxes: that lies where the
         galaxies are, and not at random.
@@ -226,7 +235,7 @@ class _Fit(_Equations):
         total -= self.sizes @ variances * np.mean([scatter(self.lattice.places[i::5]) for i in range(5)], axis=0)
         for group in np.flatnonzero(variances):
             total += self.sizes[group] * variances[group] * scatter(self.galaxies.places[self.groups == group])
-        # Whatever the sampling of those, no combination is better known than a fifth of the variance without pairs.
+        # Those terms are sampled, so the sum may not be positive definite. Its floor is a fifth of that without pairs.
         alone = np.kron(np.diag(1 / self.sizes), noise)
         ratios, vectors = linalg.eigh((total + total.T) / 2, alone)
         return alone @ (vectors * ratios.clip(0.2)) @ vectors.T @ alone

@@ -47,7 +47,7 @@ class Measured:
         self.noise_ujy = self.rms_ujy / means.gains
         self.scatter = math.hypot(scatter, means.blur / FWHM_PER_SIGMA)
         area = self.area_deg2 / (survey.beam.fwhm_arcsec / 3600) ** 2
-        self.hosts = Hosts.of(photometry, self.groups, area, self.rms_ujy, self.scatter)
+        self.hosts = Hosts.of(photometry, self.groups, area, self.rms_ujy, self.scatter, means.clustering)
         bright_ujy, self.host_chances = self.hosts.likeliest(len(self.rows))
         self._faint_ujy = means.values_ujy / means.gains[self.groups]
         self.flux_ujy = self._faint_ujy + bright_ujy
@@ -73,7 +73,7 @@ class Measured:
         self.errors = cache(errors)
 
     def labels_below(self, end: int) -> list[int]:
-        """Those of the first groups."""
+        """The labels under ``end`` that have a galaxy on the map. They belong to the first groups, in order."""
         return self.labels[self.labels < end].tolist()
 
     def mean(self, group: int, weights: np.ndarray | None = None) -> tuple[float, float, float]:
