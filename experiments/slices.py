@@ -35,9 +35,10 @@ SURVEYS = {  # the recipe, and the galaxies per deg2. With points alone, only th
     "emu-paper": ({"base": "emu-paper"}, 20_000),
 }
 LEVELS = (68, 95)
+SEED = TEST_SEED + 10  # the method was developed on other skies
 
 
-def galaxy_recipe(survey, k, pixels, seed=TEST_SEED):
+def galaxy_recipe(survey, k, pixels, seed=SEED):
     """Each sky has its own scatter and its own shares of quiescent and active galaxies. Groups are a beam across."""
     (recipe, per_deg2), rng = SURVEYS[survey], np.random.default_rng([seed, k])
     galaxies = dict(zip(("scatter_dex", "quiescent", "agn"), rng.uniform([0.15, 0, 0], [0.45, 0.4, 0.04]), strict=True))
@@ -92,7 +93,7 @@ def held(table, name, truth):
     return [np.array((table[f"{name}_lo{p}"] <= truth) & (truth <= table[f"{name}_hi{p}"])) for p in LEVELS]
 
 
-def one_sky(survey, k, pixels, seed=TEST_SEED):
+def one_sky(survey, k, pixels, seed=SEED):
     recipe, slices = galaxy_recipe(survey, k, pixels, seed), Slices.parse(GRID)
     mock = radiocnn.mock_field(recipe, k)
     files = {"noise_map": mock.noise_map} | ({"psf": mock.psf, "residual": mock.residual} if mock.psf else {})
@@ -158,7 +159,7 @@ def report_skies(by_survey):
         rms, *linear_rms = (np.sqrt((one**2).mean(axis=0)) for one in (ours, *linear))
         worst, error = abs(ours.mean(axis=0)).argmax(), ours.std(axis=0) / math.sqrt(len(cases))
         biases = (
-            f"{ours.mean():+.1%}",
+            f"{ours.mean():+.1%} +- {ours.mean(axis=1).std() / math.sqrt(len(cases)):.1%}",
             f"{ours[:, worst].mean():+.1%} +- {error[worst]:.1%}",
             f"{linear[0].mean():+.1%}",
         )
@@ -201,7 +202,7 @@ def catalogues(given):
         **{name: (paper | {"sky": {"population": share}}, None, None) for name, share in SELECTIONS.items()},
     }
     for name, (recipe, pixels, population) in list(cases.items())[: 1 if given.small else None]:
-        loaded = radiocnn.load_recipe(recipe).resized(pixels=256 if given.small else pixels, seed=TEST_SEED + 1)
+        loaded = radiocnn.load_recipe(recipe).resized(pixels=256 if given.small else pixels, seed=SEED + 1)
 
         def case(k, loaded=loaded, population=population):
             mock = radiocnn.mock_field(loaded, k, population=population)
