@@ -66,6 +66,9 @@ def _wings(image: np.ndarray, split: PSF, survey: Survey) -> np.ndarray | None:
 def require_own_psf(posterior: ShapePosterior, psf_name: str, name: str) -> None:
     """A restoring beam may be unlike the main lobe. But if the whole map was convolved, its faint sources were too."""
     survey = posterior.survey
+    restoring = replace(survey, psf=None).dirty_beam
+    if np.abs(survey.dirty_beam - restoring)[restoring > 0.2].max() < _FITTED_BEAM / 3:  # plainly alike, so no fit
+        return
     lobe, beam = fit_beam(survey.dirty_beam, survey.pixel_arcsec), survey.beam
     if lobe.difference(beam) < _FITTED_BEAM:
         return

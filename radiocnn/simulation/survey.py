@@ -202,11 +202,12 @@ def split_psf(image: np.ndarray, beam: Beam, pixel_arcsec: float) -> PSF:
     down, across = (
         np.exp(-2j * np.pi * np.outer(fft.fftfreq(n), at + offsets)) for n, at in zip(image.shape, (y, x), strict=True)
     )
-    core_k = down @ core @ across.T
+    core_k = (down @ core).astype(np.complex64) @ across.T.astype(np.complex64)
     tapered = image * edges  # cut edges would ring at frequencies that no baseline measured
-    far = fft.fft2(tapered) * math.sqrt((image**2).sum() / max((tapered**2).sum(), 1e-30))
+    far = fft.fft2(tapered.astype(np.float32)) * math.sqrt((image**2).sum() / max((tapered**2).sum(), 1e-30))
     # The power that the core lacks. Near sidelobes interfere with the core, so it is not just their own.
-    far_power = np.maximum(coarsen(np.abs(core_k + far) ** 2 - np.abs(core_k) ** 2), 0.1 * coarsen(np.abs(far) ** 2))
+    own = coarsen((far * far.conj()).real)
+    far_power = np.maximum(own + 2 * coarsen((core_k * far.conj()).real), 0.1 * own)
     return PSF(core.astype(np.float32), far_power)
 
 

@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from radiocnn.model.model import Model
     from radiocnn.network.training import History
 
-_MAPS_PER_TILE = 30  # training maps for each tile of the user's map, within the limits below
-_TRAINING_MAPS, _QUICK_MAPS, _PAPER_MAPS = (2500, 6000), 1000, 500
+_MAPS_PER_TILE = 24  # training maps for each tile of the user's map, within the limits below
+_TRAINING_MAPS, _QUICK_MAPS, _PAPER_MAPS = (2000, 6000), 1000, 500
 _CALIBRATION_MAPS, _QUICK_CALIBRATION_MAPS = 60, 40
 _QUICK_EPOCHS = {"pooled": 0, "paper": 8}
 _LARGEST_TEST_SIDE, _QUICK_TEST_SIDE = 12, 8  # in tiles
