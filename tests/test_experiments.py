@@ -68,7 +68,7 @@ def test_the_real_surveys_are_counted(run, samples):
 def test_both_methods_hold_the_truth_of_a_field_that_wsclean_imaged(run, out):
     pytest.importorskip("casacore")
     run("wsclean.py fields bright faults --methods network,pofd")
-    folder = out / "small" / "wsclean" / "tapered-9000"
+    folder = out / "small" / "wsclean" / "tapered-11000"
     truth = np.array([json.loads((folder / "truth.json").read_text())["expected"]])
     for method in ("network", "pofd"):
         draws = np.array([json.loads((folder / f"{method}.json").read_text())["draws"]])
@@ -81,7 +81,7 @@ def test_the_results_page_gets_an_experiments_table_from_its_finished_cases(run,
     case = {name: {"draws": (draws**power).tolist()} for name, power in (("one fit", 1), ("combined", 1.5))}
     case |= {"one field": case["combined"], "--independent": case["combined"], "truth": [1.0] * 10}
     (out / "small" / "combining").mkdir(parents=True, exist_ok=True)
-    (out / "small" / "combining" / "pofd-0.json").write_text(json.dumps(case))
+    (out / "small" / "combining" / "pofd-100.json").write_text(json.dumps(case))
     page, block = tmp_path / "results.md", "<!-- run: combining.py --methods pofd | rows: combined|fit -->"
     page.write_text(f"Before.\n\n{block}\nstale\n<!-- end -->\n\nAfter.\n")
     run(f"write_results.py --page {page}")

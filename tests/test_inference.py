@@ -23,7 +23,7 @@ def mock():
 def test_counts_hold_the_truth_and_errors_shrink_with_area(tiny_model, mock):
     whole = radiocnn.infer(mock.restored, tiny_model, residual=mock.residual)
     corner = radiocnn.infer(part(mock.restored, slice(150), slice(170)), tiny_model)
-    fields = [radiocnn.mock_field(tiny(maps={"test_pixels": 1024}), k) for k in range(50, 60)]
+    fields = [radiocnn.mock_field(tiny(maps={"test_pixels": 1024}), k) for k in range(50, 80)]
     answers = [radiocnn.infer(field.restored, tiny_model, residual=field.residual) for field in fields]
     assert np.mean([held(counts, field.expected) for counts, field in zip(answers, fields, strict=True)]) >= 0.9
     assert whole.ln_sigma[-1] < 0.4 * corner.ln_sigma[-1]
