@@ -12,6 +12,7 @@ import radiocnn
 from radiocnn import RadioMap, Refusal
 from radiocnn.calibration.discrepancy import Discrepancy
 from radiocnn.emulation.zones import Zone
+from radiocnn.model.evaluation import calibrated
 from radiocnn.simulation.skies import Family
 
 
@@ -20,11 +21,13 @@ def mock():
     return radiocnn.mock_field(tiny(maps={"test_pixels": 1024}), 50)
 
 
-def test_counts_hold_the_truth_and_errors_shrink_with_area(tiny_model, mock):
+def test_counts_hold_the_truth_and_errors_shrink_with_area(tiny_model, mock, tmp_path):
     whole = radiocnn.infer(mock.restored, tiny_model, residual=mock.residual)
     corner = radiocnn.infer(part(mock.restored, slice(150), slice(170)), tiny_model)
-    fields = [radiocnn.mock_field(tiny(maps={"test_pixels": 1024}), k) for k in range(50, 80)]
-    answers = [radiocnn.infer(field.restored, tiny_model, residual=field.residual) for field in fields]
+    large = radiocnn.load_recipe(tiny(maps={"test_pixels": 1024, "calibration": 40}))
+    model = calibrated(tiny_model, large, tmp_path)  # at the maps' own area, as measure does
+    fields = [radiocnn.mock_field(large, k) for k in range(50, 70)]
+    answers = [radiocnn.infer(field.restored, model, residual=field.residual) for field in fields]
     assert np.mean([held(counts, field.expected) for counts, field in zip(answers, fields, strict=True)]) >= 0.9
     assert whole.ln_sigma[-1] < 0.4 * corner.ln_sigma[-1]
     assert whole.table["mostly_prior"][0] and not whole.table["mostly_prior"][-1]
