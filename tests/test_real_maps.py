@@ -155,3 +155,22 @@ def test_inspect_draws_any_map_even_without_a_beam(tmp_path):
     page = (tmp_path / "page" / "report.html").read_text("utf-8")
     assert page.count("<img") == 4 and "takes one of four pixels" in page and "<b>" not in page
     assert_refused(cli("inspect", path, "--out", tmp_path / "page"), "--overwrite")
+
+
+def test_skewed_noise_with_heavy_tails_is_not_taken_for_sources(monkeypatch):
+    """Its zero level follows its level. The control allows the noise no skewness."""
+    survey = RECIPE["survey"] | {"noise_ujy": 80}
+    simulator = radiocnn.load_recipe(RECIPE | {"survey": survey}).resized(pixels=2048).simulator
+    made = simulator.simulate("test", 0, fixed={"noise": 0.0})
+    patches = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((2048, 2048), "f4"), 4, mode="wrap")
+    level = np.expm1(0.17 * patches / patches.std())
+    pixels = made.images.restored + level * (made.images.noise + 0.5 * 80)
+    image = RadioMap.from_array(pixels, 4, simulator.survey.beam, 940e6)
+
+    def worst_pull():
+        counts = radiocnn.pofd(image, **QUICK)
+        return np.abs(np.log(counts.n / made.truth.curve.integrate(counts.bins.edges_ujy)) / counts.ln_sigma).max()
+
+    allowed = worst_pull()
+    monkeypatch.setattr("radiocnn.calibration.discrepancy._ZERO_FOLLOWS_LEVEL", 0)
+    assert allowed < 2.5 < 3.5 < worst_pull(), allowed

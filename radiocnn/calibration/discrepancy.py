@@ -12,6 +12,7 @@ import numpy as np
 from bayes.prior import LN10
 
 _REACH_DEX = 2.4  # each way from the noise
+_ZERO_FOLLOWS_LEVEL = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class Discrepancy:
         offsets = ((ln_s[:, None] - math.log(noise_ujy)) / LN10).clip(-_REACH_DEX, _REACH_DEX) - centres
         bumps = np.exp(-((offsets / self.length_dex) ** 2))
         return self.counts * bumps / np.linalg.norm(bumps, axis=1, keepdims=True)
+
+
+def skewness_sd(noise_tails: float) -> float:
+    """Whatever gives noise heavy tails need not treat both signs alike, and no map tells its skewness from sources'.
+
+    Where the level varies by a fraction t, and the zero level follows it with a slope b, the skewness is 6 b t^2. The
+    sd of b is assumed.
+    """
+    return 6 * _ZERO_FOLLOWS_LEVEL * noise_tails**2
 
 
 # At the finest scales an image holds mostly the error of CLEAN's components, which sit on pixel centres.

@@ -12,6 +12,7 @@ from radiocnn.simulation.survey import Survey
 
 _CHANCE = 1e-7  # in each of a few thousand cells
 _MARGIN, _MARGIN_UNKNOWN_PSF = 1.4, 2.5
+_FINEST_CYCLES, _FINEST_CYCLES_AFTER_DEEP_CLEAN = 1.1, 0.8  # per beam; the filters past those are left free
 _TAPER_CELLS = 2.25  # over which a tile's taper spreads one wave
 
 
@@ -29,7 +30,8 @@ def require_no_stripes(
     expected = np.add(*expected_power(survey, shape, limits.peel_ujy))
     q2 = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec)
     far = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, limits.peel_ujy) * refine(survey.far_power, shape)
-    band, allowed = q2 < 1.1**2, 1 + nuisances.fine_sidelobes * q2 * far / expected
+    band = q2 < (_FINEST_CYCLES_AFTER_DEEP_CLEAN if survey.noise_fitted else _FINEST_CYCLES) ** 2
+    allowed = 1 + nuisances.fine_sidelobes * q2 * far / expected
     excess, period_px = stripe_excess(spectrum, expected, band / allowed, n_tiles)
     simulated = (nuisances.fine_tails / 2) ** 2 * band.sum() / _TAPER_CELLS / _chance(n_tiles)
     if excess > max(_MARGIN if survey.knows_psf else _MARGIN_UNKNOWN_PSF, simulated):

@@ -1,9 +1,11 @@
 """A map's pooled features, in zones of like noise, with the directions in which they are not to be trusted."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from radiocnn.calibration.discrepancy import skewness_sd
 from radiocnn.data.tiles import TileSums
 from radiocnn.preparation.levels import zone_edges
 from radiocnn.simulation.nuisances import Nuisances
@@ -17,7 +19,7 @@ from radiocnn.summaries.summaries import Summaries
 _MAX_ZONES, _TILES_PER_ZONE = 5, 4
 _QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _KNOWN_SPECTRUM = 0.1
-_CUMULANT_SD = np.array([0.5, 1.5])  # the fourth and sixth, as of a noise level that varies by a fifth
+_CUMULANT_SD = {4: 0.5, 6: 1.5}  # by order, as of a noise level that varies by a fifth
 _UNBIASED_TILES = 2000  # so many need no jackknife, which takes 40 kB a tile
 
 
@@ -84,8 +86,11 @@ class Zoning:
         summaries, nuisances, spacings = self.summaries, self.nuisances, self.summaries.block(Spacings)
         rows = spacings.free(self.free_filters + FINE_FILTERS * self.survey.noise_fitted, self.resolved)
         if means is not None and (nuisances.fine_tails or not self.familiar):
-            tails = spacings.tail_slopes(means[summaries.sums_of(spacings)])
-            rows = np.vstack([rows, tails * _CUMULANT_SD.repeat(len(spacings.filters))[:, None]])
+            slopes = partial(spacings.cumulant_slopes, means[summaries.sums_of(spacings)])
+            rows = np.vstack([rows, *(sd * slopes(order) for order, sd in _CUMULANT_SD.items())])
+            if nuisances.noise_tails:  # its prior is centred on half of that
+                skews = skewness_sd(nuisances.noise_tails / 2) * slopes(3)
+                rows = np.vstack([rows, skews, skews.sum(axis=0)])
         return np.vstack([summaries.among_fixed(spacings, rows), summaries.gains() * self._gain_error])
 
     @property

@@ -13,7 +13,7 @@ from bayes.prior import CountModel
 from bayes.response import Response
 from bayes.sensitivity import slopes_to_changes
 from bayes.total import PofD, Zone
-from radiocnn.calibration.discrepancy import REAL_MAPS
+from radiocnn.calibration.discrepancy import REAL_MAPS, skewness_sd
 from radiocnn.histogram.beams import Beams, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import centre_and_width, coarse_histogram
 from radiocnn.histogram.covariance import Twin, simulated_covariance
@@ -90,7 +90,24 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
     if beams.nuisances.far_sidelobes:  # an interferometer's map, and not an ideal one
         changes = partial(REAL_MAPS.changes, beams.survey.noise_ujy * level)
         moved += list(slopes_to_changes(partial(_probabilities, problem, i), problem.model, z[0], changes).T)
-    return np.vstack([*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation)])
+    return np.vstack(
+        [*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation), _skewed(problem, z, i)]
+    )
+
+
+def _skewed(problem: PofD, z: np.ndarray, i: int) -> np.ndarray:
+    """What zone ``i``'s probabilities gain from one sigma of the skewness that its noise's tails allow."""
+    moments, nuisances, deflection = (
+        problem.grid.moments(problem.curves(z)),
+        problem.nuisances(z, i),
+        problem.deflections[i],
+    )
+    noise_ujy, level_variance = nuisances[0][0], nuisances[3][0, 0] / 4
+    third, inversion = skewness_sd(math.sqrt(level_variance)) * noise_ujy**3, deflection.inversion
+    transform = deflection.transform(moments, *nuisances)
+    return (
+        inversion.probabilities(transform * (1 - third / 6 * inversion.rates**3)) - inversion.probabilities(transform)
+    )[0]
 
 
 def _probabilities(problem: PofD, i: int, model: CountModel) -> Residuals:

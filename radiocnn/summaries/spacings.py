@@ -60,20 +60,20 @@ class Spacings(Block):
         chosen[:, [0, -1]] |= outermost
         return np.eye(chosen.size)[chosen.ravel()]
 
-    def tail_slopes(self, means: np.ndarray) -> np.ndarray:
-        """How the features move for a unit fourth, and sixth, standardised cumulant of one filter's noise.
+    def cumulant_slopes(self, means: np.ndarray, order: int) -> np.ndarray:
+        """How the features move for a unit standardised cumulant of one filter's noise: (n_filters, n_features).
 
-        There is a row for each, (2 n_filters, n_features). A cumulant k_n of added noise changes a histogram by
-        k_n / n! times its n-th derivative.
+        A cumulant k_n of added noise changes a histogram by k_n / n! times (-d/dx)^n of it.
         """
         rows, smoothed = [], ndimage.gaussian_filter1d(self.histograms(means), 1.5, mode="constant")
-        for order in (4, 6):
-            derivatives = np.diff(np.pad(smoothed, [(0, 0), (order // 2,) * 2]), order)
-            for i, (histogram, derivative) in enumerate(zip(self.histograms(means), derivatives, strict=True)):
-                sigma = np.ptp(np.interp([0.16, 0.5], np.cumsum(histogram), np.arange(self.n_slots)))
-                change = np.zeros_like(means)
-                self.histograms(change)[i] = 1e-3 * sigma**order / math.factorial(order) * derivative
-                rows.append((self.features(means + change) - self.features(means - change)) / 2e-3)
+        derivatives = np.diff(np.pad(smoothed, [(0, 0), (order // 2,) * 2]), order // 2 * 2)
+        if order % 2:
+            derivatives = -np.gradient(derivatives, axis=1)
+        for i, (histogram, derivative) in enumerate(zip(self.histograms(means), derivatives, strict=True)):
+            sigma = np.ptp(np.interp([0.16, 0.5], np.cumsum(histogram), np.arange(self.n_slots)))
+            change = np.zeros_like(means)
+            self.histograms(change)[i] = 1e-3 * sigma**order / math.factorial(order) * derivative
+            rows.append((self.features(means + change) - self.features(means - change)) / 2e-3)
         return np.array(rows)
 
 
