@@ -12,7 +12,7 @@ from radiocnn.simulation.survey import Survey
 
 _CHANCE = 1e-7  # in each of a few thousand cells
 _MARGIN, _MARGIN_UNKNOWN_PSF = 1.4, 2.5
-_FINEST_CYCLES, _FINEST_CYCLES_AFTER_DEEP_CLEAN = 1.1, 0.8  # per beam; the filters past those are left free
+_FINEST_CYCLES, _FINEST_CYCLES_AFTER_DEEP_CLEAN = 0.95, 0.8  # per beam; the filters past those are left free
 _TAPER_CELLS = 2.25  # over which a tile's taper spreads one wave
 
 
