@@ -11,7 +11,7 @@ from radiocnn.simulation.spectra import refine, wave_vectors
 from radiocnn.simulation.survey import Survey
 
 _CHANCE = 1e-7  # in each of a few thousand cells
-_MARGIN, _MARGIN_UNKNOWN_PSF = 1.4, 2.5
+_MARGIN, _MARGIN_UNKNOWN_SPECTRUM = 1.4, 2.5
 _FINEST_CYCLES, _FINEST_CYCLES_AFTER_DEEP_CLEAN = 0.95, 0.8  # per beam; the filters past those are left free
 _TAPER_CELLS = 2.25  # over which a tile's taper spreads one wave
 
@@ -34,7 +34,8 @@ def require_no_stripes(
     allowed = 1 + nuisances.fine_sidelobes * q2 * far / expected
     excess, period_px = stripe_excess(spectrum, expected, band / allowed, n_tiles)
     simulated = (nuisances.fine_tails / 2) ** 2 * band.sum() / _TAPER_CELLS / _chance(n_tiles)
-    if excess > max(_MARGIN if survey.knows_psf else _MARGIN_UNKNOWN_PSF, simulated):
+    known = survey.knows_psf and not survey.noise_fitted  # a deep CLEAN fills the gaps of the uv plane
+    if excess > max(_MARGIN if known else _MARGIN_UNKNOWN_SPECTRUM, simulated):
         raise Refusal(
             f"{name} has stripes about {period_px * survey.pixel_arcsec:.3g} arcsec apart that the network cannot "
             "explain; mask them with --mask, or count it with radiocnn pofd."

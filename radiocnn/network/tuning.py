@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -81,7 +82,8 @@ def search(
     deadline, failure = time.monotonic() + seconds, ""
     while len(oracle.end_order) < max_trials:
         advance("Tuning", len(oracle.end_order), max_trials)
-        trial = oracle.create_trial("radiocnn")
+        with warnings.catch_warnings(action="ignore"):  # its Gaussian process complains of having few points
+            trial = oracle.create_trial("radiocnn")
         if trial.status != "RUNNING":
             break
         values = _values(trial)
