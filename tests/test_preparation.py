@@ -49,6 +49,20 @@ def test_redoing_clean_forgets_the_other_programs(askap):
     assert np.abs(redone.residual - ours.residual).mean() < 0.2 * np.abs(theirs.residual - ours.residual).mean()
 
 
+def test_a_source_that_a_window_cuts_is_not_spread_by_the_wings(askap):
+    """The control takes the window for a periodic map."""
+    survey, rng = askap.simulator.survey, np.random.default_rng(0)
+    survey = replace(survey, psf=replace(survey.psf, wings=rng.normal(0, 1e-3, (301, 301))), clean=Clean(300, (0.0,)))
+    residual, lobe = rng.normal(0, 1, (256, 256)).astype("f4"), survey.main_lobe
+    restored = residual.copy()
+    restored[: len(lobe) // 2, 100 : 100 + len(lobe)] += 5000 * lobe[-(len(lobe) // 2) :]
+    tapered, periodic = (
+        (prepare.redo_clean(restored, residual, survey, blank).restored - residual)[80:160, 60:160].std()
+        for blank in (np.zeros(residual.shape, bool), None)
+    )
+    assert tapered < 0.5 < 5 < periodic, (tapered, periodic)
+
+
 def test_real_and_simulated_maps_take_one_path_whatever_the_windows(mock, monkeypatch):
     survey = radiocnn.load_recipe(tiny()).simulator.survey
     preparer, field = prepare.Preparer(survey, Thresholds.of(survey, mock.bins), 8, 8), Field(mock.restored)

@@ -144,9 +144,10 @@ def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey, blank
     if survey.psf.wings is not None:
         # A deeper CLEAN also took the far sidelobes of faint sources and noise peaks, and so some flux and noise.
         deeper_k = theirs_k - model_k * beam_k
-        if blank is not None and blank.any():
-            # A source that a blank cuts is no sum of beams. Deconvolved, it would ring, and the wings spread that.
-            taper = away_from_blanks(~blank, _EDGE_BEAMS * survey.fwhm_px)
+        if blank is not None:
+            # A source that a blank or the window's edge cuts is no sum of beams. Deconvolved, it would ring, and the
+            # wings would spread that.
+            taper = away_from_blanks(np.pad(~blank[1:-1, 1:-1], 1), _EDGE_BEAMS * survey.fwhm_px)
             deeper_k = fft.rfft2(fft.irfft2(deeper_k, shape) * taper)
         deeper = fft.irfft2(deeper_k * over_beam, shape)
         dirty += convolved(deeper, survey.psf.wings.astype(np.float32))
