@@ -8,7 +8,9 @@ from scipy import ndimage
 
 import radiocnn
 from radiocnn import Refusal
+from radiocnn.calibration.stripes import require_no_stripes
 from radiocnn.preparation import prepare
+from radiocnn.preparation.confusion import expected_power
 from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.preparation.levels import measure_levels
 from radiocnn.preparation.masks import Thresholds, automatic_mask
@@ -61,6 +63,22 @@ def test_a_source_that_a_window_cuts_is_not_spread_by_the_wings(askap):
         for blank in (np.zeros(residual.shape, bool), None)
     )
     assert tapered < 0.5 < 5 < periodic, (tapered, periodic)
+
+
+def test_stripes_must_be_strong_and_on_scales_that_count(askap):
+    def refused(cycles_per_beam, factor, **changes):
+        survey = replace(askap.simulator.survey, **changes)
+        limits = Thresholds.of(survey, askap.simulator.bins)
+        spectrum = np.add(*expected_power(survey, (128, 128), limits.peel_ujy))
+        spectrum[0, round(128 * cycles_per_beam / survey.fwhm_px)] *= factor
+        try:
+            require_no_stripes(spectrum, 100, survey, radiocnn.Nuisances(), limits, "the map")
+        except Refusal:
+            return True
+        return False
+
+    assert refused(0.6, 3) and not refused(0.6, 3, noise_fitted=True) and refused(0.6, 6, noise_fitted=True)
+    assert refused(0.88, 20) and not refused(0.88, 20, noise_fitted=True) and not refused(1.05, 20)
 
 
 def test_real_and_simulated_maps_take_one_path_whatever_the_windows(mock, monkeypatch):

@@ -97,17 +97,12 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
 
 def _skewed(problem: PofD, z: np.ndarray, i: int) -> np.ndarray:
     """What zone ``i``'s probabilities gain from one sigma of the skewness that its noise's tails allow."""
-    moments, nuisances, deflection = (
-        problem.grid.moments(problem.curves(z)),
-        problem.nuisances(z, i),
-        problem.deflections[i],
-    )
+    nuisances, inversion = problem.nuisances(z, i), problem.deflections[i].inversion
     noise_ujy, level_variance = nuisances[0][0], nuisances[3][0, 0] / 4
-    third, inversion = skewness_sd(math.sqrt(level_variance)) * noise_ujy**3, deflection.inversion
-    transform = deflection.transform(moments, *nuisances)
-    return (
-        inversion.probabilities(transform * (1 - third / 6 * inversion.rates**3)) - inversion.probabilities(transform)
-    )[0]
+    third = skewness_sd(math.sqrt(level_variance)) * noise_ujy**3
+    transform = problem.deflections[i].transform(problem.grid.moments(problem.curves(z)), *nuisances)
+    skewed = transform * (1 - third / 6 * inversion.rates**3)
+    return (inversion.probabilities(skewed) - inversion.probabilities(transform))[0]
 
 
 def _probabilities(problem: PofD, i: int, model: CountModel) -> Residuals:
