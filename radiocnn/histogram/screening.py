@@ -56,7 +56,6 @@ def screened(setup: Setup, settings: FitSettings) -> tuple[Survey, FluxBins, Nui
 
 def _needed_tails(fit: TotalFit) -> float:
     """The best fit's ``noise_tails``, or zero if Gaussian noise is as likely. Chance alone often gives the fit some."""
-    found = dict(zip(fit.problem.names, fit.problem.parameters(fit.best.z[None])[0].tolist(), strict=True))
-    if not (tails := found["noise_tails"]):
+    if not fit.noise_tails:
         return 0.0
-    return tails * (fit_best(replace(fit.problem, max_tails=0.0)).misfit > fit.best.misfit + _TAILS_MISFIT)
+    return fit.noise_tails * (fit_best(replace(fit.problem, max_tails=0.0)).misfit > fit.best.misfit + _TAILS_MISFIT)

@@ -16,10 +16,12 @@ from radiocnn.histogram.settings import FitSettings
 from radiocnn.histogram.setup import Pixels, Setup, peeled_spectrum
 from radiocnn.histogram.zones import finished_zone, rough_zone
 from radiocnn.preparation.fields import Fields
+from radiocnn.runtime.refusal import Refusal
 from radiocnn.sky.bins import FluxBins
 from radiocnn.sky.counts import Counts
 
 MAX_TAILS = 0.25  # the fractional rms of the noise level; the automatic mask takes patches that are noisier still
+_AT_LIMIT = 0.95
 _SIZES = ("size_scale", "extended_fraction")  # the others move the spectrum far less
 
 
@@ -28,6 +30,12 @@ class TotalFit:
     problem: PofD
     best: BestFit
     beams: Beams
+
+    @property
+    def noise_tails(self) -> float:
+        """Of the best fit."""
+        values = self.problem.parameters(self.best.z[None])[0].tolist()
+        return dict(zip(self.problem.names, values, strict=True)).get("noise_tails", 0.0)
 
 
 def count_total(fields: Fields, bins: FluxBins | None, settings: FitSettings, rng: np.random.Generator) -> Counts:
@@ -63,7 +71,13 @@ def fit_total(setup: Setup, pixels: Pixels, settings: FitSettings) -> TotalFit:
     best = fit_best(problem, [first] if settings.model == "free" else [])
     mend = None if settings.model == "free" else "try --model free, or loosen the prior with --widen"
     require_described(problem, best, f"the pixel histogram of {setup.fields.name}", mend)
-    return TotalFit(problem, best, beams)
+    fit = TotalFit(problem, best, beams)
+    if fit.noise_tails > _AT_LIMIT * MAX_TAILS and not nuisances.noise_tails:
+        raise Refusal(
+            f"The model does not describe {setup.fields.name}, whose tails are too heavy for noise, "
+            "as from diffuse emission or artefacts; leave those parts out with --mask."
+        )
+    return fit
 
 
 def _with_clustering(problem: PofD, setup: Setup, pixels: Pixels, twin: Twin) -> PofD:

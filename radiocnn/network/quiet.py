@@ -21,7 +21,7 @@ try:
         os.dup2(_sink.fileno(), 2)
         import keras
         from keras import layers, ops
-except (ImportError, MemoryError) as error:
+except Exception as error:  # TensorFlow wraps a library that fails to load in errors of several kinds
     if (_cap := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY:
         raise
     raise Refusal(f"Keras does not load in {_cap / 1e9:.3g} GB of address space ({error}); raise ulimit -v.") from error
