@@ -33,11 +33,13 @@ class BestFit:
 
 
 def finite_differences(residuals: Residuals) -> Jacobian:
-    def changes(points: np.ndarray) -> np.ndarray:
-        values = residuals(points.reshape(-1, points.shape[2])).reshape(*points.shape[:2], -1)
-        return values[:, :-1] - values[:, -1:]
+    return from_changes(lambda groups: changes_of(residuals, groups))
 
-    return from_changes(changes)
+
+def changes_of(function: Residuals, groups: np.ndarray) -> np.ndarray:
+    """For (n_groups, n_points, n): the function at each point, less that at the last of its group."""
+    values = function(groups.reshape(-1, groups.shape[2])).reshape(*groups.shape[:2], -1)
+    return values[:, :-1] - values[:, -1:]
 
 
 def from_changes(changes: Callable[[np.ndarray], np.ndarray]) -> Jacobian:

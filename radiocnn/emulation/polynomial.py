@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
+from bayes.least_squares import changes_of
+
 _TAME = 3.0  # products are of variables that grow only logarithmically past this many standard deviations
 
 
@@ -27,8 +29,7 @@ class Polynomial:
 
     def changes(self, variables: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
         """For groups of nearby points: the basis times ``amplitudes``, less that of the last in the group."""
-        values = (self.basis(variables.reshape(-1, variables.shape[2])) @ amplitudes).reshape(*variables.shape[:2], -1)
-        return values[:, :-1] - values[:, -1:]
+        return changes_of(lambda points: self.basis(points) @ amplitudes, variables)
 
     def error(self, variables: np.ndarray, tile_covariance: np.ndarray) -> np.ndarray:
         """The covariance of the fit's error at one point."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from radiocnn.network.quiet import keras, layers, ops
 from radiocnn.network.sharing import loaded
-from radiocnn.network.training import Batches, History, fit
+from radiocnn.network.training import Batches, History, fit, muon
 
 _WARM_UP = 0.04  # of the steps
 
@@ -98,10 +98,7 @@ def train_dense(
     """By mean squared error, so that each output becomes its label's posterior mean."""
     model = build_dense(*network.architecture)
     model.set_weights(network.weights)
-    n_steps = epochs * steps_per_epoch
-    rate = keras.optimizers.schedules.CosineDecay(
-        0.1 * learning_rate, n_steps, warmup_target=learning_rate, warmup_steps=round(_WARM_UP * n_steps)
-    )
-    model.compile(keras.optimizers.Muon(rate, momentum=0.9, exclude_layers=["labels"]), "mse", jit_compile=False)
+    optimiser = muon(learning_rate, epochs * steps_per_epoch, _WARM_UP, exclude_layers=["labels"])
+    model.compile(optimiser, "mse", jit_compile=False)
     history = fit(model, batches, validation, epochs, epochs, seed, checkpoint, "Teaching the network")
     return replace(network, weights=tuple(model.get_weights())), history

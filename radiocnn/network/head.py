@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from radiocnn.network.quiet import keras, layers, ops
+from radiocnn.network.training import muon
 
 _BATCH, _RATE, _WARM_UP = 320, 0.012, 0.03
 _TARGET_SCALE = 4.0  # about how far the features bend, in units of one map's noise
@@ -22,10 +23,7 @@ def train_members(
     model, members = _build(inputs.shape[1], targets.shape[1], width, weights.shape[1])
     size = min(_BATCH, len(inputs))
     n_steps = epochs * math.ceil(len(inputs) / size)
-    rate = keras.optimizers.schedules.CosineDecay(
-        0.1 * _RATE, n_steps, warmup_target=_RATE, warmup_steps=round(_WARM_UP * n_steps)
-    )
-    model.compile(keras.optimizers.Muon(rate, momentum=0.9, ns_steps=4), _loss, jit_compile=False)
+    model.compile(muon(_RATE, n_steps, _WARM_UP, ns_steps=4), _loss, jit_compile=False)
     rng = np.random.default_rng(seed)
     inputs, wanted = inputs.astype(np.float32), np.hstack([weights, targets], dtype=np.float32)
     for _ in range(n_steps):

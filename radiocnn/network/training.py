@@ -15,6 +15,14 @@ History = dict[str, list[float]]
 Batches = Iterable[tuple[np.ndarray | list[np.ndarray], np.ndarray]]
 
 
+def muon(rate: float, n_steps: int, warm_up: float, **options: object) -> keras.Optimizer:
+    """Its rate climbs from a tenth over the share ``warm_up`` of the steps, then falls as a cosine."""
+    schedule = keras.optimizers.schedules.CosineDecay(
+        0.1 * rate, n_steps, warmup_target=rate, warmup_steps=round(warm_up * n_steps)
+    )
+    return keras.optimizers.Muon(schedule, momentum=0.9, **options)
+
+
 def fit(
     model: keras.Model,
     batches: Callable[[np.random.Generator], Batches],
