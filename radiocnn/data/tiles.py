@@ -1,13 +1,14 @@
 """Tiles of 128 x 128 pixels, and their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numba
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from radiocnn.simulation.skies import Sources
+from radiocnn.simulation.survey import BAND_CYCLES
 from radiocnn.sky.bins import N_BINS, FluxBins
 
 TILE = 128
@@ -17,24 +18,27 @@ TILE = 128
 class TileSums:
     """What a network keeps of each tile. ``sums`` (n_tiles, n) add up over tiles, as ``n_valid`` pixels do.
 
-    ``level`` is each tile's noise over the survey's, and ``spectrum`` the tiles' summed power.
+    ``level`` is each tile's noise over the survey's, and ``spectrum`` the tiles' summed power. ``residual_sums`` are
+    those of ``Preparer.residual_sums``.
     """
 
     n_valid: np.ndarray
     sums: np.ndarray
     level: np.ndarray
     spectrum: np.ndarray
+    residual_sums: np.ndarray = field(default_factory=lambda: np.zeros(1 + len(BAND_CYCLES)))
 
     @classmethod
     def joined(cls, parts: Sequence["TileSums"]) -> "TileSums":
         n_valid, sums, level = (
             np.concatenate([getattr(part, name) for part in parts]) for name in ("n_valid", "sums", "level")
         )
-        return cls(n_valid, sums, level, np.sum([part.spectrum for part in parts], axis=0))
+        totals = (np.sum([getattr(part, name) for part in parts], axis=0) for name in ("spectrum", "residual_sums"))
+        return cls(n_valid, sums, level, *totals)
 
     def __getitem__(self, tiles: np.ndarray) -> "TileSums":
-        """Some of the tiles. The spectrum stays that of all."""
-        return TileSums(self.n_valid[tiles], self.sums[tiles], self.level[tiles], self.spectrum)
+        """Some of the tiles. The spectrum and the residual stay those of all."""
+        return replace(self, n_valid=self.n_valid[tiles], sums=self.sums[tiles], level=self.level[tiles])
 
     @property
     def n_tiles(self) -> float:

@@ -58,7 +58,7 @@ class Inputs:
         seen = ln_s - math.log(level)
         flux = np.minimum(np.exp(seen), self.limit_ujy) / self.limit_ujy
         hats = np.column_stack([np.interp(seen, self.ln_nodes, row) for row in np.eye(len(self.ln_nodes))])
-        shot = np.minimum(np.exp(seen)[:, None], self.bands.limits_ujy if self.bands else np.empty(0)) ** 2
+        shot = self.bands.squares(np.exp(seen)) if self.bands else np.empty((len(seen), 0))
         widths = np.gradient(ln_s) * np.r_[0.5, np.ones(len(ln_s) - 2), 0.5]
         return np.column_stack([hats * flux[:, None] ** 2, flux, shot]) * widths[:, None]
 
@@ -68,10 +68,15 @@ class Inputs:
     def joined(self, weighted: np.ndarray, nuisance_z: np.ndarray) -> np.ndarray:
         """From the counts times ``weights``, and the nuisances' standard normal variables, along the last axis."""
         names, effects = self.nuisances.names, self.nuisances.effects(nuisance_z)
-        sums, flux, shot = np.split(weighted, [self.n_sums - 1, self.n_sums], axis=-1)
+        sums, flux = np.split(weighted[..., : self.n_sums], [-1], axis=-1)
         clustered = flux * (effects @ [name == "clustering" for name in names])[..., None]
         if self.bands is None:
             return np.concatenate([sums, clustered * flux, clustered, effects], axis=-1)
         others = effects[..., [i for i, name in enumerate(names) if name not in self.bands.nuisances]]
-        powers = self.bands.powers(shot, self.nuisances.values(nuisance_z))
-        return np.concatenate([sums, clustered * flux, clustered, others, powers], axis=-1)
+        noise, sources, sidelobes = self.band_parts(weighted, nuisance_z)
+        return np.concatenate([sums, clustered * flux, clustered, others, noise + sources + sidelobes], axis=-1)
+
+    def band_parts(self, weighted: np.ndarray, nuisance_z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The bands' powers of the noise, the sources and the sidelobes."""
+        assert self.bands is not None
+        return self.bands.parts(weighted[..., self.n_sums :], self.nuisances.values(nuisance_z))

@@ -22,10 +22,12 @@ from bayes.prior import CountModel, CountPrior
 from bayes.sensitivity import slopes_to_changes, step_response
 from radiocnn.emulation.pooled import PooledNetwork
 from radiocnn.emulation.zones import Zone
+from radiocnn.simulation.sidelobes import SidelobeShare
 
 _CHUNK, _N_STARTS = 250, 5
 _REFITS_A_DRAW = 2  # their weights leave about four in ten
 _ZONE_NOISE = 0.5  # how far a zone's noise may stray from the map's, as a fraction of the noise prior's width
+State = tuple[np.ndarray, np.ndarray]  # of a zone: the counts times its weights, and its nuisances' variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,15 +113,26 @@ class Allowance:
 
 
 class FeatureLikelihood:
-    """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise."""
+    """The parameters are the prior's, the nuisances that are not ``known``, and each zone's own noise.
+
+    With a control's ``share``, the residuals end with those of the far sidelobes against the imager's residual map.
+    """
 
     def __init__(
-        self, network: PooledNetwork, prior: CountPrior, zones: list[Zone], known: tuple[str, ...], allowance: Allowance
+        self,
+        network: PooledNetwork,
+        prior: CountPrior,
+        zones: list[Zone],
+        known: tuple[str, ...],
+        allowance: Allowance,
+        share: SidelobeShare | None = None,
     ) -> None:
         emulator, inputs, summaries = network.emulator, network.inputs, network.summaries
         self.used = ~np.isin(summaries.names, [name for zone in zones for name in zone.ignored])
         self.network, self.prior, self.zones = network, prior, zones
         self._emulator, self._inputs, self._allowance = emulator, inputs, allowance
+        self._share = share if zones[0].residual else None
+        self._n_bands = int(self._share.bands.sum()) if self._share else 0
         self._blindness = emulator.blindness(~self.used)
         self._observed = [emulator.whitened(zone.features) for zone in zones]
         self._weights = [
@@ -155,15 +168,25 @@ class FeatureLikelihood:
         values[:, self._free] = z[:, self.n_counts : self.n_counts + len(self._free)]
         return values
 
-    def _zone_inputs(self, z: np.ndarray) -> list[np.ndarray]:
+    def _states(self, z: np.ndarray) -> list[State]:
         counts = np.exp(self.prior.curves(z[:, : self.n_counts]).ln_n)
-        inputs = []
+        states = []
         for zone, weights in enumerate(self._weights):
             nuisance_z = self.nuisance_z(z)
             if self._noise is not None:
                 nuisance_z[:, self._noise] += _ZONE_NOISE * z[:, zone - len(self.zones)]
-            inputs.append(self._inputs.joined(counts @ weights, nuisance_z))
-        return inputs
+            states.append((counts @ weights, nuisance_z))
+        return states
+
+    def _zone_inputs(self, z: np.ndarray) -> list[np.ndarray]:
+        return [self._inputs.joined(*state) for state in self._states(z)]
+
+    def _sidelobe_misfits(self, states: list[State]) -> np.ndarray:
+        if self._share is None or (residual := self.zones[0].residual) is None:
+            return np.empty((len(states[0][0]), 0))
+        parts = [np.broadcast_arrays(*self._inputs.band_parts(*state)) for state in states]
+        noise, _, sidelobes = np.average(parts, axis=0, weights=[zone.n_tiles for zone in self.zones])
+        return self._share.misfits(residual, noise, sidelobes)
 
     def fix_covariance(self, z: np.ndarray) -> None:
         """Take the covariance at ``z``, and reduce each zone's features to the few that any sky can move."""
@@ -189,18 +212,28 @@ class FeatureLikelihood:
             onto = linalg.solve_triangular(factor, span, lower=True, trans="T")
             self.shared = linalg.block_diag(self.shared, onto.T @ (self._covariances[-1] - chance) @ onto)
             self._unexplained += float(data @ data - (data @ span) @ (data @ span))
+        self.shared = linalg.block_diag(self.shared, np.eye(self._n_bands))
 
     def residuals(self, z: np.ndarray) -> np.ndarray:
-        pairs = zip(self._zone_inputs(z), self._reduced, strict=True)
-        return np.hstack([self._emulator.basis(inputs) @ amplitudes - data for inputs, (amplitudes, data) in pairs])
+        states = self._states(z)
+        parts = [
+            self._emulator.basis(self._inputs.joined(*state)) @ amplitudes - data
+            for state, (amplitudes, data) in zip(states, self._reduced, strict=True)
+        ]
+        return np.hstack([*parts, self._sidelobe_misfits(states)])
 
     def jacobian(self, z: np.ndarray) -> np.ndarray:
         return from_changes(self._changes)(z)
 
     def _changes(self, groups: np.ndarray) -> np.ndarray:
-        emulator, shape = self._emulator, (*groups.shape[:2], -1)
-        pairs = zip(self._zone_inputs(groups.reshape(-1, groups.shape[2])), self._reduced, strict=True)
-        return np.dstack([emulator.head.changes(emulator.latent(one).reshape(shape), own) for one, (own, _) in pairs])
+        emulator, shape = self._emulator, groups.shape[:2]
+        states = self._states(groups.reshape(-1, groups.shape[2]))
+        parts = [
+            emulator.head.changes(emulator.latent(self._inputs.joined(*state)).reshape(*shape, -1), amplitudes)
+            for state, (amplitudes, _) in zip(states, self._reduced, strict=True)
+        ]
+        misfits = self._sidelobe_misfits(states).reshape(*shape, self._n_bands)
+        return np.dstack([*parts, misfits[:, :-1] - misfits[:, -1:]])
 
     def fit(self, n_draws: int, rng: np.random.Generator) -> Fit:
         """The posterior before calibration."""
@@ -218,7 +251,9 @@ class FeatureLikelihood:
         if weighted and n_draws:
             ln_weights = np.concatenate([reweighted(self.residuals, jacobian, part) for part in parts])
             draws = draws[resampled(truncated(ln_weights), n_draws, rng)]
-        return Fit(draws, best.misfit + self._unexplained, int(self.used.sum()) * len(self.zones), z, self)
+        return Fit(
+            draws, best.misfit + self._unexplained, int(self.used.sum()) * len(self.zones) + self._n_bands, z, self
+        )
 
     def score(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope and curvature of ln(evidence) against a shift of the fixed features."""

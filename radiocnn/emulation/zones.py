@@ -9,6 +9,7 @@ from radiocnn.calibration.discrepancy import skewness_sd
 from radiocnn.data.tiles import TileSums
 from radiocnn.preparation.levels import zone_edges
 from radiocnn.simulation.nuisances import Nuisances
+from radiocnn.simulation.sidelobes import Residual
 from radiocnn.simulation.survey import Survey
 from radiocnn.summaries.filters import FINE_FILTERS
 from radiocnn.summaries.large_scales import BETWEEN_TILES
@@ -28,7 +29,8 @@ class Zone:
     """The pooled features of ``n_tiles`` tiles, and some quantiles of their noise level.
 
     Each row of ``loose`` is a move of the fixed features, by one sigma, that a real map may make and the simulations do
-    not. The features that are named in ``ignored`` count for nothing.
+    not. The features that are named in ``ignored`` count for nothing. The ``residual`` is the whole map's, if its
+    imager left one and a control has shown what that says of the far sidelobes.
     """
 
     features: np.ndarray
@@ -36,6 +38,7 @@ class Zone:
     levels: np.ndarray
     loose: np.ndarray
     ignored: frozenset[str] = frozenset()
+    residual: Residual | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,7 @@ class Zoning:
                 np.quantile(part.level, _QUANTILES, weights=part.n_valid, method="inverted_cdf"),
                 self.loose(part.means),
                 self.ignored(small),
+                Residual.of(tiles.residual_sums),
             )
             for part in (tiles[zone_of == zone] for zone in np.unique(zone_of))
         ]

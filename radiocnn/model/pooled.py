@@ -29,6 +29,7 @@ from radiocnn.preparation.masks import Thresholds
 from radiocnn.preparation.prepare import Prepared, Preparer
 from radiocnn.runtime.limits import require_memory
 from radiocnn.simulation.priors import central_counts, count_prior
+from radiocnn.simulation.sidelobes import Residual
 from radiocnn.summaries.channels import PIECE
 from radiocnn.summaries.teaching import taught_summaries
 
@@ -114,7 +115,9 @@ class PooledModel(Model):
             changes = partial(missed.changes, self.survey.noise_ujy) if missed.counts else None
             allowance = Allowance(changes, missed.beams * self.survey.beam_px / TILE**2)
         known = ("clean_depth",) * own_clean
-        return FeatureLikelihood(self.network, self.prior, zones, known, allowance).fit(n_draws, rng)
+        return FeatureLikelihood(self.network, self.prior, zones, known, allowance, self.survey.sidelobe_share).fit(
+            n_draws, rng
+        )
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
         fit = self.fit(self._vetted(zones, own_clean, rng), own_clean, n_draws, rng)
@@ -173,6 +176,8 @@ class PooledModel(Model):
             "nuisance_z": fit.best_nuisance_z,
             "leftover": fit.leftover,
             "loose": loose,
+            "residual_sums": tiles.residual_sums / tiles.n_tiles,
+            "has_residual": tiles.residual_sums[:1] > 0,
         }
 
     def united(
@@ -192,7 +197,9 @@ class PooledModel(Model):
         """
         curve, level = self.prior.curves(mean["count_z"][None])[0], math.exp(mean["ln_level"])
         features = self.network.mean_features(curve, mean["nuisance_z"], level) + mean["leftover"]
-        zone = Zone(features, n_tiles, np.array([level]), mean["loose"], self.zoning.ignored(bool(mean["small"])))
+        residual = Residual.of(mean["residual_sums"] * n_tiles) if np.isclose(mean["has_residual"], 1).all() else None
+        ignored = self.zoning.ignored(bool(mean["small"]))
+        zone = Zone(features, n_tiles, np.array([level]), mean["loose"], ignored, residual)
         estimate = self.posterior([zone], own_clean, n_draws, rng)
         self._explained(name, estimate)
         return estimate

@@ -63,6 +63,8 @@ def observe(model: Model, field: Field, in_survey: bool = False) -> Observed:
     most_valid = 0.0
     for window, prepared in preparer.windows(field, levels, step, TILE, inset=pooled):
         parts.append(model.network.summarise(prepared))
+        if model.survey.sidelobe_share:
+            parts[-1] = replace(parts[-1], residual_sums=preparer.residual_sums(field, levels, window, prepared))
         overview.add(window, prepared)
         if model.sees_sources and not in_survey and (n_valid := parts[-1].n_valid).max() > most_valid:
             most_valid, example = (

@@ -89,7 +89,7 @@ def _together(model: Model, fields: Fields, found: dict[int, Arrays], rng: np.ra
 
 
 def _pooled(model: Model, fields: Sequence[Arrays]) -> Observed:
-    names = ("n_valid", "sums", "level", "spectrum")
+    names = ("n_valid", "sums", "level", "spectrum", "residual_sums")
     tiles = TileSums.joined([TileSums(*(field[name] for name in names)) for field in fields])
     areas = [float(field["area_deg2"]) for field in fields]
     meta = {

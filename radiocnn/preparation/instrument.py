@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from radiocnn.preparation.controls import Control
+from radiocnn.preparation.flux_gain import fitted_gain
 from radiocnn.preparation.levels import Levels
 from radiocnn.preparation.masks import Thresholds
 from radiocnn.preparation.prepare import Preparer
@@ -19,14 +20,14 @@ from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.simulation.gridding import source_transform
 from radiocnn.simulation.nuisances import TABLE, Nuisances
+from radiocnn.simulation.sidelobes import Residual, SidelobeShare
 from radiocnn.simulation.skies import Sources
-from radiocnn.simulation.spectra import cut_stamp, periodogram, smooth, stamp_power, stamp_transform
+from radiocnn.simulation.spectra import convolved, cut_stamp, periodogram, smooth, stamp_power, stamp_transform
 from radiocnn.simulation.survey import FluxGain, Survey, core_taper
 from radiocnn.sky.beam import PSF
 from radiocnn.sky.bins import FluxBins
 
-_GAIN_NODES = 2.5 ** np.arange(-2, 6)  # in rms
-_GAIN_SD, _GAIN_WANDER_SD, _GAIN_LENGTH = 0.3, 0.06, 1.5  # priors: of one factor, and of a smooth one over ln S
+_FAINTEST_RMS = 0.1  # fainter sources say nothing of the gain
 _DEPTHS = np.geomspace(0.5, 16, 11)  # in rms: the flux that the imager's CLEAN may have left of a source
 _MOST_WINDOWS = 4
 _LEAST_GAIN = 0.5
@@ -44,13 +45,14 @@ class Instrument:
     """``survey`` has the measured dirty beam, depth of CLEAN and flux gain.
 
     ``gaussian`` is the coarse spectrum of all else, over ``n_pixels`` of a sky whose sum of min(S, CLEAN's limit)^2 per
-    pixel is ``shot_noise``.
+    pixel is ``shot_noise``. ``residual_sums`` are those of ``Preparer.residual_sums``, over the noise of ``survey``.
     """
 
     survey: Survey
     gaussian: np.ndarray
     shot_noise: float
     n_pixels: float
+    residual_sums: np.ndarray
 
     def parted(self, noise_known: bool) -> Survey:
         """With noise and far sidelobes that add up to ``gaussian``. Whichever of them is known better stands."""
@@ -62,7 +64,11 @@ class Instrument:
         noise = np.minimum(noise, self.gaussian)
         typical = _typical_gain(survey)
         psf = replace(survey.psf, far_power=(self.gaussian - noise) / self.shot_noise / typical)
-        return replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=noise / noise.mean())
+        parted = replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=noise / noise.mean())
+        if not noise_known or (residual := Residual.of(self.residual_sums)) is None:
+            return parted
+        residual = replace(residual, powers=residual.powers / survey.band_powers(noise))
+        return replace(parted, sidelobe_share=SidelobeShare(residual, parted.band_powers(self.gaussian - noise)))
 
     def narrowed(self, usual: Nuisances, noise_known: bool, noise_error: float) -> Nuisances:
         """What is left of the instrument's nuisances.
@@ -90,8 +96,11 @@ class Instrument:
 class _View:
     """A window of a control, divided by its noise level, with the sources in and around it."""
 
-    def __init__(self, image: np.ndarray, valid: np.ndarray, sources: Sources, survey: Survey) -> None:
+    def __init__(
+        self, image: np.ndarray, valid: np.ndarray, sources: Sources, survey: Survey, residual_sums: np.ndarray
+    ) -> None:
         self.image, self.valid, self.sources, self._survey = image, valid, sources, survey
+        self.residual_sums = residual_sums
         self._shape = fft.next_fast_len(image.shape[0], real=True), fft.next_fast_len(image.shape[1], real=True)
         self._beam_k = stamp_transform(replace(survey, psf=None).dirty_beam, self._shape)
 
@@ -130,7 +139,7 @@ def measure_instrument(
         views += (own := _views(control, levels, step, survey))
         _require_own_sky(control, own, survey, rms_ujy)
     core, left_ujy = survey.dirty_beam, LEFT_BY_CLEAN * survey.clean.threshold_ujy
-    gain, guess_ujy = FluxGain(rms_ujy * _GAIN_NODES, np.ones(len(_GAIN_NODES))), left_ujy
+    gain, guess_ujy = FluxGain(np.ones(1), np.ones(1)), left_ujy
     for again in (False, True):
         if survey.clean.floor_ujy:  # the imager's CLEAN is not undone, so its depth matters
             depths = left_ujy * 2 ** np.linspace(-0.5, 0.5, 5) if again else rms_ujy * _DEPTHS
@@ -139,7 +148,7 @@ def measure_instrument(
             left_ujy = depths[np.argmin(chi2 + (np.log(depths / guess_ujy) / _DEPTH_PRIOR) ** 2)]
         core = _refitted_core(views, gain, core, left_ujy)
         core = core / core.max()
-        gain = _fitted_gain(views, gain.flux_ujy, core, left_ujy, survey.beam_px)
+        gain = _refitted_gain(views, gain, core, left_ujy, rms_ujy)
     leftovers = _leftovers(views, gain, core, left_ujy)
     spectra, weights = zip(
         *(
@@ -153,7 +162,8 @@ def measure_instrument(
     shot_noise = float(np.square(uncleaned).sum(dtype=float) / sum(view.valid.sum() for view in views))
     psf = PSF(core.astype(np.float32), survey.far_power, wings=survey.psf.wings if survey.psf else None)
     clean = replace(survey.clean, threshold_ujy=float(left_ujy) / LEFT_BY_CLEAN)
-    return Instrument(replace(survey, psf=psf, clean=clean, gain=gain), gaussian, shot_noise, sum(weights))
+    sums = np.sum([view.residual_sums for view in views], axis=0)
+    return Instrument(replace(survey, psf=psf, clean=clean, gain=gain), gaussian, shot_noise, sum(weights), sums)
 
 
 def _views(control: Control, levels: Levels, step: int, survey: Survey) -> list[_View]:
@@ -168,7 +178,8 @@ def _views(control: Control, levels: Levels, step: int, survey: Survey) -> list[
         level = np.broadcast_to(prepared.level, (ny, nx))[np.rint(y[near]).astype(int), np.rint(x[near]).astype(int)]
         seen = Sources(x[near], y[near], sources.flux_ujy[near] / level)[np.isfinite(level)]
         if (valid := np.pad(prepared.inner(prepared.valid), margin)).any():
-            views.append(_View(prepared.restored, valid, seen, survey))
+            sums = preparer.residual_sums(control.field, levels, window, prepared)
+            views.append(_View(prepared.restored, valid, seen, survey, sums))
     return views
 
 
@@ -207,22 +218,17 @@ def _misfit(view: _View, gain: FluxGain, core: np.ndarray, left_ujy: float) -> f
     return float(np.square(leftover).sum(dtype=float))
 
 
-def _fitted_gain(
-    views: list[_View], nodes_ujy: np.ndarray, core: np.ndarray, left_ujy: float, beam_px: float
-) -> FluxGain:
-    """By least squares, with one independent pixel in each beam."""
-    products = np.zeros((len(nodes_ujy) + 1,) * 2)
-    for view in views:
-        shares = (FluxGain(nodes_ujy, unit).of(view.sources.flux_ujy) for unit in np.eye(len(nodes_ujy)))
-        images = [view.model(flux_ujy, core, left_ujy)[view.valid] for flux_ujy in shares]
-        rows = np.array([*images, view.centred(view.image)[view.valid] - np.sum(images, axis=0)], float)
-        products += rows @ rows.T
-    gram, overlap = products[:-1, :-1], products[:-1, -1]
-    variance = (products[-1, -1] - overlap @ np.linalg.lstsq(gram, overlap)[0]) / sum(v.valid.sum() for v in views)
-    lags = np.log(nodes_ujy[:, None] / nodes_ujy) / _GAIN_LENGTH
-    prior = _GAIN_SD**2 + _GAIN_WANDER_SD**2 * np.exp(-0.5 * lags**2)
-    excess = prior @ np.linalg.solve(gram @ prior + variance * beam_px * np.eye(len(prior)), overlap)
-    return FluxGain(nodes_ujy, 1 + excess)
+def _refitted_gain(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: float, rms_ujy: float) -> FluxGain:
+    """Each source's flux is the model's, plus the least-squares amplitude of the dirty beam in what that leaves."""
+    true_ujy, measured_ujy, squares = [], [], 0.0
+    for view, leftover in zip(views, _leftovers(views, gain, core, left_ujy), strict=True):
+        amplitudes = convolved(leftover, core[::-1, ::-1] / np.square(core).sum())
+        some = view.sources[np.flatnonzero(view.inside & (view.sources.flux_ujy > _FAINTEST_RMS * rms_ujy))]
+        true_ujy.append(some.flux_ujy)
+        measured_ujy.append(gain.of(some.flux_ujy) + ndimage.map_coordinates(amplitudes, [some.y, some.x]))
+        squares += float(np.square(amplitudes[view.valid]).sum(dtype=float))
+    error_ujy = math.sqrt(squares / sum(view.valid.sum() for view in views))
+    return fitted_gain(np.concatenate(true_ujy), np.concatenate(measured_ujy), error_ujy, rms_ujy)
 
 
 def _typical_gain(survey: Survey) -> np.ndarray:

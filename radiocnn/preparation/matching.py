@@ -153,22 +153,25 @@ def match_survey(fields: Fields | Field, pixels_per_beam: float = PIXELS_PER_BEA
     require_no_diffuse_emission(total, survey, fields.name)
     n_beams = total.n_pixels / survey.beam_px
     if fields.controls:
-        survey, usual = _controlled(fields, parts, survey, usual, total, bool(with_noise) and not survey.noise_fitted)
-        posterior, depth_sd = ShapePosterior(shapes, survey, usual), 0.0
+        noise_known = bool(with_noise) and not survey.noise_fitted
+        survey, usual, points = _controlled(fields, parts, survey, usual, total, noise_known)
+        posterior, depth_sd = ShapePosterior(shapes.against(points), survey, usual), 0.0
     return Match(survey, usual, parts, total.rms, posterior, _BAND_SCATTER / math.sqrt(n_beams), beam_sd, depth_sd)
 
 
 def _controlled(
     fields: Fields, parts: dict[int, Part], survey: Survey, usual: Nuisances, total: Statistics, noise_known: bool
-) -> tuple[Survey, Nuisances]:
+) -> tuple[Survey, Nuisances, Shapes]:
+    """The survey and the nuisances as the controls show them, and the shapes of their point sources."""
     for control in fields.controls:
         if control.place not in parts:
             raise Refusal(f"The map that {control.name} belongs to was left out: {fields.refused[control.place]}")
     own = [replace(parts[control.place], field=control.field) for control in fields.controls]
     instrument = measure_instrument(fields.controls, [(part.levels, part.step) for part in own], survey, total.rms)
-    survey, excess = instrument.parted(noise_known), 0.0
+    survey, excess, seen = instrument.parted(noise_known), 0.0, []
     for part in own:
-        found, error = noise_excess(total.spectrum, statistics(_samples({0: part}, "image"), survey).spectrum, survey)
+        seen.append(theirs := statistics(_samples({0: part}, "image"), survey))
+        found, error = noise_excess(total.spectrum, theirs.spectrum, survey)
         if abs(found) > _OTHER_NOISE_SIGMA * error:
             raise Refusal(
                 f"{fields.name} has {math.sqrt(max(1 + found, 0)):.2f} times the noise of {part.field.name}; make the "
@@ -178,7 +181,8 @@ def _controlled(
     # Ripples would now cost most. The control may lack them, but they cannot outweigh the map's own largest scales.
     largest_ujy = math.sqrt(total.spectrum[survey.cycles_per_beam < _RIPPLE_CYCLES].sum() / total.spectrum.size)
     usual = replace(usual, ripples=min(usual.ripples, 1.5 * largest_ujy / survey.noise_ujy))
-    return survey, instrument.narrowed(usual, noise_known, excess / 2)
+    points = Shapes.of([window for one in seen for window in one.windows], seen[0].rms, survey)
+    return survey, instrument.narrowed(usual, noise_known, excess / 2), points
 
 
 def _common_survey(

@@ -13,8 +13,8 @@ from radiocnn.runtime.allocator import keep_freed_memory
 from radiocnn.runtime.progress import tracked
 from radiocnn.simulation.clean import clean, peel
 from radiocnn.simulation.imaging import Images
-from radiocnn.simulation.spectra import away_from_blanks, convolved, stamp_transform, wave_vectors
-from radiocnn.simulation.survey import Survey
+from radiocnn.simulation.spectra import away_from_blanks, convolved, periodogram, stamp_transform, wave_vectors
+from radiocnn.simulation.survey import BAND_CYCLES, Survey
 from radiocnn.sky.radiomap import Window, robust_rms
 
 WINDOW_SIDE = 2048
@@ -113,6 +113,14 @@ class Preparer:
         restored, residual, peeled, peaks, valid, blank = (one[kept] for one in self._finish(restored, residual, blank))
         level = level if level.size == 1 else level[kept]
         return Prepared(restored, residual, peeled, peaks, valid, blank, level, self.margin)
+
+    def residual_sums(self, field: Field, levels: Levels, window: Window, prepared: Prepared) -> np.ndarray:
+        """Of the imager's own residual where ``prepared`` is valid: its beams, and those times each band's power."""
+        if field.residual is None:
+            return np.zeros(1 + len(BAND_CYCLES))
+        residual = field.residual.read(window) / levels.at(window)[1]
+        power, n_pixels = periodogram(np.where(prepared.inner(prepared.valid), residual, np.nan), self.survey.fwhm_px)
+        return n_pixels / self.survey.beam_px * np.r_[1, self.survey.band_powers(power)]
 
     def _finish(self, restored: np.ndarray, residual: np.ndarray | None, blank: np.ndarray) -> tuple[np.ndarray, ...]:
         survey = self.survey

@@ -79,7 +79,7 @@ class ShapePosterior:
         offsets = np.log(
             self._areas.astype(np.float32) + excess[:, :, :, None, None, None].astype(np.float32)
         ) - np.float32(shapes.ln_areas)
-        precision = np.linalg.inv(np.diag(shapes.errors**2) + (2 * self.nuisances.beam_width) ** 2)
+        precision = np.linalg.inv(shapes.covariance(self.nuisances.beam_width))
         misfit = np.einsum("...i,...i", offsets @ np.float32(precision), offsets) + (
             _SCALES**2 + _SLOPES**2 + _SCATTERS**2
         )
@@ -87,6 +87,8 @@ class ShapePosterior:
 
     @cached_property
     def _weights(self) -> np.ndarray:
+        if self.shapes.calibrated:
+            return self.evidence(np.zeros(1))
         if self.survey.knows_psf:
             return self.evidence(np.log([self.survey.lobe_area]))
         prior = np.sum([chance * np.exp(-0.5 * (_LN_LOBES / sd) ** 2) / sd for chance, sd in _LOBE_PRIOR], axis=0)

@@ -7,7 +7,7 @@ bright ones have the restoring beam and the faint ones the dirty beam, so the tw
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -19,22 +19,25 @@ from radiocnn.sky.beam import FWHM_PER_SIGMA
 
 FAINT_RMS, OUTER_QUANTILES = 5.0, (0.16, 0.84)
 _BRIGHT_RMS = (10.0, 30.0, math.inf)
-_UNKNOWN = 100.0
+_UNKNOWN, _LEAST_AREA = 100.0, 0.2
 _SMOOTHING, _HIGH_PASS = 0.5, 16.0  # areas of Gaussians; the second takes out clustering and the PSF's wings
 _CELL_BEAMS = 16
-_FAINT_ERROR = 0.07  # of ln(area): the rms error against the true main lobe, over six WSClean set-ups
 _SELECTION = 0.14  # what leaving out peaks takes from ln(area), per unit of skewness; fitted to our own maps of points
-_BRIGHT_ERROR = 0.015  # of ln(area): blends, and the interpolation of a peak between pixels
-_BLENDS_ERROR = 0.03  # what chance neighbours may add to the upper quantile
+# Systematic errors of each ln(area). The faint sources' is against the true main lobe, over six WSClean set-ups. The
+# others come from blends, most of all in the upper quantile, and from the interpolation of a peak between pixels.
+_SYSTEMATIC = np.array([0.07, 0.015, 0.015, 0.015, 0.0335])
+_SKY_TO_SKY = np.array([0.01, 0.01, 0.005, 0.005, 0.015])  # the part that two skies of points do not share
+_OTHER_PEAKS = 0.15  # the fraction by which what the imaging adds differs between two skies' typical peaks
 _NOISE_SCATTER = 1.2  # of a source's ln(area), times its peak over the rms
 
 
 @dataclass(frozen=True, eq=False)
 class Shapes:
-    """``ln_areas`` with their ``errors``, and typical peaks: of faint sources, the medians of bright and of very bright
-    ones, and the outer quantiles of the last.
+    """``ln_areas`` with their ``errors`` by chance, and typical peaks: of faint sources, the medians of bright and of
+    very bright ones, and the outer quantiles of the last.
 
-    ``second`` and ``third`` are the central moments of the pixels away from peaks above ``FAINT_RMS``.
+    ``second`` and ``third`` are the central moments of the pixels away from peaks above ``FAINT_RMS``. ``calibrated``
+    areas are those of the sources alone, in a restoring beam: what the imaging adds has been taken off.
     """
 
     ln_areas: np.ndarray
@@ -43,6 +46,7 @@ class Shapes:
     second: float
     third: float
     rms_ujy: float
+    calibrated: bool = False
 
     @classmethod
     def of(cls, samples: Sequence[np.ndarray], rms_ujy: float, survey: Survey) -> "Shapes":
@@ -57,25 +61,32 @@ class Shapes:
             error = np.linalg.norm(sums[4] - ratio * sums[3]) / plain
             low, faint, high = np.interp([ratio - error, ratio, ratio + error], *_third_moment_ratios()).tolist()
             faint += _SELECTION * min(third * math.sqrt(n / second**3), 1)
-            rows[0, :2] = faint, math.hypot((high - low) / 2, _FAINT_ERROR)
+            rows[0, :2] = faint, (high - low) / 2
         ln_areas, heights = np.hstack([_bright_areas(values, rms_ujy, survey) for values in samples])
         for row, (lo, hi) in zip(rows[1:3], pairwise(_BRIGHT_RMS), strict=True):
             if (chosen := (heights >= lo * rms_ujy) & (heights < hi * rms_ujy)).sum() >= 5:
                 low, median, high = np.quantile(ln_areas[chosen], [0.16, 0.5, 0.84])
-                error = math.hypot(1.25 * max((high - low) / 2, 0.05) / math.sqrt(chosen.sum()), _BRIGHT_ERROR)
+                error = 1.25 * max((high - low) / 2, 0.05) / math.sqrt(chosen.sum())
                 row[:] = median, error, np.median(heights[chosen])
         if (chosen := heights >= _BRIGHT_RMS[1] * rms_ujy).sum() >= 20:
             median, _, peak_ujy = rows[2]
             for row, quantile in zip(rows[3:], OUTER_QUANTILES, strict=True):
                 spread = np.quantile(ln_areas[chosen], quantile) - median
                 own = math.copysign(math.sqrt(max(spread**2 - (_NOISE_SCATTER * rms_ujy / peak_ujy) ** 2, 0)), spread)
-                blends = _BLENDS_ERROR * (spread > 0)
-                row[:] = (
-                    median + own,
-                    math.hypot(_BRIGHT_ERROR, 2.5 * spread / math.sqrt(chosen.sum()), blends),
-                    peak_ujy,
-                )
+                row[:] = median + own, 2.5 * abs(spread) / math.sqrt(chosen.sum()), peak_ujy
         return cls(rows[:, 0], rows[:, 1], rows[:, 2], second / max(n, 1), third / max(n, 1), rms_ujy)
+
+    def against(self, control: "Shapes") -> "Shapes":
+        """A control's sources are points, so any area that they have beyond one beam is the imaging's."""
+        ln_areas = np.log(np.maximum(np.exp(self.ln_areas) - np.expm1(control.ln_areas), _LEAST_AREA))
+        errors = np.linalg.norm([self.errors, control.errors, _OTHER_PEAKS * control.ln_areas], axis=0)
+        return replace(self, ln_areas=ln_areas, errors=errors, calibrated=True)
+
+    def covariance(self, beam_width_sd: float) -> np.ndarray:
+        """Of ``ln_areas``."""
+        if self.calibrated:
+            return np.diag(self.errors**2 + _SKY_TO_SKY**2)
+        return np.diag(self.errors**2 + _SYSTEMATIC**2) + (2 * beam_width_sd) ** 2
 
 
 def _smoothed(image: np.ndarray, area: float, survey: Survey) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import fft
 
 from radiocnn.runtime.refusal import Refusal
+from radiocnn.simulation.sidelobes import SidelobeShare
 from radiocnn.simulation.spectra import CELLS, coarsen, gaussian_field, refine, stamp_power, tukey, wave_vectors
 from radiocnn.sky.beam import PSF, Beam, gaussian_transform
 
@@ -16,6 +17,7 @@ MIN_PIXELS_PER_BEAM, MAX_PIXELS_PER_BEAM = 2.2, 40
 NoiseColour = Literal["beam", "smoothed", "white"]
 _CORE_BEAMS = 7  # the radius of a PSF's core
 _USUAL_FAR_FRACTION = 0.1  # the far sidelobes' power over the core's, where no PSF shows it
+BAND_CYCLES, _BAND_WIDTH = np.linspace(0.1, 1.17, 9), 0.067  # per beam
 WHOLE_PSF_BEAMS = 100  # the radius within which a PSF image shows most of the far sidelobes' power
 
 
@@ -68,6 +70,7 @@ class Survey:
     spread: float = 0.0
     noise_fitted: bool = False  # by a deep CLEAN, so that the map has less fine detail than its noise map
     gain: FluxGain | None = None  # as control images have measured it
+    sidelobe_share: SidelobeShare | None = None  # likewise
 
     def __post_init__(self) -> None:
         require_sampled(self.beam, self.pixel_arcsec, "The survey")
@@ -142,6 +145,15 @@ class Survey:
     def cycles_per_beam(self) -> np.ndarray:
         """The frequency of each cell of a coarse spectrum."""
         return np.sqrt(self.beam.frequency_squared(*wave_vectors((CELLS, CELLS), half=False), self.pixel_arcsec))
+
+    def band_powers(self, spectrum: np.ndarray) -> np.ndarray:
+        """A coarse spectrum in rings at ``BAND_CYCLES``, over the noise's."""
+        return self._rings @ spectrum.ravel()
+
+    @cached_property
+    def _rings(self) -> np.ndarray:
+        rings = np.exp(-(((self.cycles_per_beam.ravel() - BAND_CYCLES[:, None]) / _BAND_WIDTH) ** 2))
+        return rings / (rings @ self.noise_spectrum.ravel() * self.noise_ujy**2)[:, None]
 
     @cached_property
     def usual_far_power(self) -> np.ndarray:
