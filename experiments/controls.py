@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 from common import RANGE, answer, arguments, cached, how_many, measured
 from scores import COVERAGE_HEADER, coverage, coverage_row, geometric_mean, print_table
-from wsclean import DEVELOPMENT_SEED, FOR_INFER, TEST_SEED, field, model_for
+from wsclean import DEVELOPMENT_SEED, FOR_INFER, field, model_for
 from wsclean_fields import FAULTY, SETUPS, image_control
 
 import radiocnn
 
-FIELDS = {"tapered": 20, "mosaic": 10, "masked": 10, "faulty": 10}
+TEST_SEED = 13000
+FIELDS = {"tapered": 40, "mosaic": 40, "masked": 40, "faulty": 20}  # 40 give a mean bias to 0.16 sigma
 
 
 def control_for(given, name):

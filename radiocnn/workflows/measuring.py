@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from radiocnn.network.training import History
 
 _MAPS_PER_TILE = 24  # training maps for each tile of the user's map, within the limits below
+_CONTROLLED_MAPS_PER_TILE = 60  # a control removes the errors beside which the head's own would be small
 _TRAINING_MAPS, _QUICK_MAPS, _PAPER_MAPS = (2000, 6000), 1000, 500
 _CALIBRATION_MAPS, _QUICK_CALIBRATION_MAPS = 60, 40
 _QUICK_EPOCHS = {"pooled": 0, "paper": 8}
@@ -165,7 +166,8 @@ def matched_recipe(fields: Fields, bins: FluxBins | None, settings: FitSettings,
         nuisances = replace(nuisances, noise=max(nuisances.noise, _UNEVEN_NOISE))
     simulator = Simulator(survey, prior, bins, nuisances, 4 * TILE, seed, (lo, hi))
     n_tiles = match.n_pixels / TILE**2
-    n_train = _QUICK_MAPS if quick else int(np.clip(round(_MAPS_PER_TILE * n_tiles, -2), *_TRAINING_MAPS))
+    n_wanted = n_tiles * (_CONTROLLED_MAPS_PER_TILE if fields.controls else _MAPS_PER_TILE)
+    n_train = _QUICK_MAPS if quick else int(np.clip(round(n_wanted, -2), *_TRAINING_MAPS))
     side = int(np.clip(math.ceil(math.sqrt(n_tiles)), 2, _QUICK_TEST_SIDE if quick else _LARGEST_TEST_SIDE))
     n_maps = (n_train, FEWEST_MAPS, _QUICK_CALIBRATION_MAPS if quick else _CALIBRATION_MAPS, FEWEST_MAPS)
     return Recipe(Path(fields.name).name, simulator, n_maps, test_pixels=side * TILE)
