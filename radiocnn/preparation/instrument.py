@@ -15,14 +15,22 @@ from radiocnn.preparation.controls import Control
 from radiocnn.preparation.flux_gain import fitted_gain
 from radiocnn.preparation.levels import Levels
 from radiocnn.preparation.masks import Thresholds
-from radiocnn.preparation.prepare import Preparer
+from radiocnn.preparation.prepare import Preparer, undo_clean
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.simulation.gridding import source_transform
 from radiocnn.simulation.nuisances import TABLE, Nuisances
 from radiocnn.simulation.sidelobes import Residual, SidelobeShare
 from radiocnn.simulation.skies import Sources
-from radiocnn.simulation.spectra import convolved, cut_stamp, periodogram, smooth, stamp_power, stamp_transform
+from radiocnn.simulation.spectra import (
+    at_centres,
+    convolved,
+    cut_stamp,
+    periodogram,
+    smooth,
+    stamp_power,
+    stamp_transform,
+)
 from radiocnn.simulation.survey import FluxGain, Survey, core_taper
 from radiocnn.sky.beam import PSF
 from radiocnn.sky.bins import FluxBins
@@ -94,25 +102,34 @@ class Instrument:
 
 
 class _View:
-    """A window of a control, divided by its noise level, with the sources in and around it."""
+    """A window of a control, divided by its noise level, with the sources in and around it.
+
+    The flux that CLEAN took has the shape ``cleaned``. ``residual_sums`` are those of ``Preparer.residual_sums``.
+    """
 
     def __init__(
-        self, image: np.ndarray, valid: np.ndarray, sources: Sources, survey: Survey, residual_sums: np.ndarray
+        self,
+        image: np.ndarray,
+        valid: np.ndarray,
+        sources: Sources,
+        survey: Survey,
+        cleaned: np.ndarray,
+        residual_sums: np.ndarray,
     ) -> None:
         self.image, self.valid, self.sources, self._survey = image, valid, sources, survey
         self.residual_sums = residual_sums
         self._shape = fft.next_fast_len(image.shape[0], real=True), fft.next_fast_len(image.shape[1], real=True)
-        self._beam_k = stamp_transform(replace(survey, psf=None).dirty_beam, self._shape)
+        self._cleaned_k = stamp_transform(cleaned, self._shape)
 
     def transform(self, flux_ujy: np.ndarray) -> np.ndarray:
         some, width_px = np.flatnonzero(flux_ujy), self._survey.narrowest_px
         return source_transform(self.sources.x[some], self.sources.y[some], flux_ujy[some], self._shape, width_px)
 
     def model(self, flux_ujy: np.ndarray, core: np.ndarray, left_ujy: float) -> np.ndarray:
-        """At the valid pixels, less its mean. Flux past ``left_ujy`` of each source has the restoring beam."""
+        """At the valid pixels, less its mean. CLEAN took the flux past ``left_ujy`` of each source."""
         dirty = flux_ujy * np.minimum(left_ujy / self.sources.flux_ujy, 1)
         image_k = self.transform(dirty) * stamp_transform(core, self._shape)
-        image = fft.irfft2(image_k + self.transform(flux_ujy - dirty) * self._beam_k, self._shape)
+        image = fft.irfft2(image_k + self.transform(flux_ujy - dirty) * self._cleaned_k, self._shape)
         return self.centred(image[: self.valid.shape[0], : self.valid.shape[1]])
 
     def centred(self, image: np.ndarray) -> np.ndarray:
@@ -157,7 +174,7 @@ def measure_instrument(
         ),
         strict=True,
     )
-    gaussian = smooth(np.average(spectra, axis=0, weights=weights), sum(weights), survey.cycles_per_beam)
+    gaussian = at_centres(smooth(np.average(spectra, axis=0, weights=weights), sum(weights), survey.cycles_per_beam))
     uncleaned = np.concatenate([np.minimum(gain.of(v.sources.flux_ujy), left_ujy)[v.inside] for v in views])
     shot_noise = float(np.square(uncleaned).sum(dtype=float) / sum(view.valid.sum() for view in views))
     psf = PSF(core.astype(np.float32), survey.far_power, wings=survey.psf.wings if survey.psf else None)
@@ -179,7 +196,10 @@ def _views(control: Control, levels: Levels, step: int, survey: Survey) -> list[
         seen = Sources(x[near], y[near], sources.flux_ujy[near] / level)[np.isfinite(level)]
         if (valid := np.pad(prepared.inner(prepared.valid), margin)).any():
             sums = preparer.residual_sums(control.field, levels, window, prepared)
-            views.append(_View(prepared.restored, valid, seen, survey, sums))
+            image, cleaned = prepared.restored, replace(survey, psf=None).dirty_beam
+            if preparer.redoes_clean(control.field):  # the simulator has that CLEAN's errors, so they are no noise
+                image, cleaned = undo_clean(image, prepared.residual, survey), survey.dirty_beam
+            views.append(_View(image, valid, seen, survey, cleaned, sums))
     return views
 
 

@@ -138,14 +138,25 @@ class Preparer:
         return restored, residual, peeled, zeroed - peeled, valid, blank
 
 
+def undo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey) -> np.ndarray:
+    """The map as it would be had every source kept the core of the dirty beam."""
+    excess_over_beam = _undoing(survey, restored.shape)[2]
+    return restored + fft.irfft2(fft.rfft2(restored - residual) * excess_over_beam, restored.shape)
+
+
+def _undoing(survey: Survey, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The restoring beam's transform, its inverse, and the PSF's excess over it times that inverse."""
+    beam_k = survey.beam.transform(*wave_vectors(shape), survey.pixel_arcsec)
+    # Where the beam passes nothing, the model cannot be recovered; so the PSF's excess fades there, in both directions.
+    over_beam = beam_k / (beam_k**2 + (_UNDO_FLOOR * beam_k[0, 0]) ** 2)
+    return beam_k, over_beam, (stamp_transform(survey.dirty_beam, shape) - beam_k) * over_beam
+
+
 def redo_clean(restored: np.ndarray, residual: np.ndarray, survey: Survey, blank: np.ndarray | None = None) -> Images:
     """Undo another program's CLEAN and apply the survey's, with one and the same convolution both ways."""
     assert survey.psf is not None and survey.clean is not None
     shape = restored.shape
-    beam_k = survey.beam.transform(*wave_vectors(shape), survey.pixel_arcsec)
-    # Where the beam passes nothing, the model cannot be recovered; so the PSF's excess fades there, in both directions.
-    over_beam = beam_k / (beam_k**2 + (_UNDO_FLOOR * beam_k[0, 0]) ** 2)
-    excess_over_beam = (stamp_transform(survey.psf.core, shape) - beam_k) * over_beam
+    beam_k, over_beam, excess_over_beam = _undoing(survey, shape)
     theirs_k = fft.rfft2(restored - residual)
     dirty = restored + fft.irfft2(theirs_k * excess_over_beam, shape)
     model_k = clean(dirty, survey.psf.core, survey.clean)[0]

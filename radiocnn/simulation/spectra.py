@@ -64,14 +64,25 @@ def coarsen(power: np.ndarray) -> np.ndarray:
     return averaging[0] @ power @ averaging[1].T
 
 
-def refine(spectrum: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def refine(spectrum: np.ndarray, shape: tuple[int, ...], half: bool = True) -> np.ndarray:
     """A coarse spectrum on the ``rfft2`` grid of a map. Interpolated in the log, since spectra fall steeply."""
     weights = []
-    for k in wave_vectors(shape):
+    for k in wave_vectors(shape, half):
         distance = np.abs((k.reshape(-1, 1) - fft.fftfreq(CELLS) + 0.5) % 1 - 0.5)
         weights.append(np.clip(1 - distance * CELLS, 0, 1))
     floor = max(spectrum.max() * 1e-12, 1e-30)
     return np.exp(weights[1] @ np.log(np.maximum(spectrum, floor)) @ weights[0].T).astype(np.float32)
+
+
+def at_centres(means: np.ndarray) -> np.ndarray:
+    """From a measured spectrum, which is averaged over each cell, to the one that ``refine`` takes back to it.
+
+    The two differ by a per cent, which matters only where the power is known as well as that.
+    """
+    centres = means
+    for _ in range(2):
+        centres = centres * means / coarsen(refine(centres, (5 * CELLS,) * 2, half=False))
+    return centres
 
 
 def periodogram(image: np.ndarray, fwhm_px: float) -> tuple[np.ndarray, float]:
