@@ -70,13 +70,13 @@ class Instrument:
         if not noise_known:
             noise = self.gaussian * noise / (noise + survey.far_power * self.shot_noise)
         noise = np.minimum(noise, self.gaussian)
-        typical = _typical_gain(survey)
-        psf = replace(survey.psf, far_power=(self.gaussian - noise) / self.shot_noise / typical)
-        parted = replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=noise / noise.mean())
+        spectrum, sidelobes = np.array([noise, self.gaussian - noise]) * at_centres(self.gaussian) / self.gaussian
+        psf = replace(survey.psf, far_power=sidelobes / self.shot_noise / _typical_gain(survey))
+        parted = replace(survey, psf=psf, noise_ujy=math.sqrt(noise.mean()), noise_spectrum=spectrum / spectrum.mean())
         if not noise_known or (residual := Residual.of(self.residual_sums)) is None:
             return parted
         residual = replace(residual, powers=residual.powers / survey.band_powers(noise))
-        return replace(parted, sidelobe_share=SidelobeShare(residual, parted.band_powers(self.gaussian - noise)))
+        return replace(parted, sidelobe_share=SidelobeShare(residual, parted.band_powers(sidelobes)))
 
     def narrowed(self, usual: Nuisances, noise_known: bool, noise_error: float) -> Nuisances:
         """What is left of the instrument's nuisances.
@@ -160,10 +160,10 @@ def measure_instrument(
     for again in (False, True):
         if survey.clean.floor_ujy:  # the imager's CLEAN is not undone, so its depth matters
             depths = left_ujy * 2 ** np.linspace(-0.5, 0.5, 5) if again else rms_ujy * _DEPTHS
-            misfits = np.array([_misfit(views[0], gain, core, depth) for depth in depths])
+            misfits = np.array([_misfit(views[0], gain, core, depth, survey) for depth in depths])
             chi2 = misfits / misfits.min() * views[0].valid.sum() / survey.beam_px
             left_ujy = depths[np.argmin(chi2 + (np.log(depths / guess_ujy) / _DEPTH_PRIOR) ** 2)]
-        core = _refitted_core(views, gain, core, left_ujy)
+        core = _refitted_core(views, gain, core, left_ujy, survey)
         core = core / core.max()
         gain = _refitted_gain(views, gain, core, left_ujy, rms_ujy)
     leftovers = _leftovers(views, gain, core, left_ujy)
@@ -174,10 +174,10 @@ def measure_instrument(
         ),
         strict=True,
     )
-    gaussian = at_centres(smooth(np.average(spectra, axis=0, weights=weights), sum(weights), survey.cycles_per_beam))
+    gaussian = smooth(np.average(spectra, axis=0, weights=weights), sum(weights), survey.cycles_per_beam)
     uncleaned = np.concatenate([np.minimum(gain.of(v.sources.flux_ujy), left_ujy)[v.inside] for v in views])
     shot_noise = float(np.square(uncleaned).sum(dtype=float) / sum(view.valid.sum() for view in views))
-    psf = PSF(core.astype(np.float32), survey.far_power, wings=survey.psf.wings if survey.psf else None)
+    psf = PSF(core.astype(np.float32), survey.far_power, wings=_wings(survey, core))
     clean = replace(survey.clean, threshold_ujy=float(left_ujy) / LEFT_BY_CLEAN)
     sums = np.sum([view.residual_sums for view in views], axis=0)
     return Instrument(replace(survey, psf=psf, clean=clean, gain=gain), gaussian, shot_noise, sum(weights), sums)
@@ -223,18 +223,38 @@ def _leftovers(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: f
     return [view.centred(view.image) - view.model(gain.of(view.sources.flux_ujy), core, left_ujy) for view in views]
 
 
-def _refitted_core(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: float) -> np.ndarray:
-    """Plus the stack of what is left round the sources that CLEAN did not touch."""
-    stack, norm = np.zeros(core.shape), 1e-30
+def _refitted_core(views: list[_View], gain: FluxGain, core: np.ndarray, left_ujy: float, survey: Survey) -> np.ndarray:
+    """The survey's, plus what the stack round the sources that CLEAN did not touch shows it to lack."""
+    stack, norm, noise = np.zeros(core.shape), 1e-30, 0.0
     for view, leftover in zip(views, _leftovers(views, gain, core, left_ujy), strict=True):
         weights = gain.of(view.sources.flux_ujy) * (view.sources.flux_ujy < left_ujy)
         stack += view.stack(leftover, weights, len(core) // 2)
-        norm += float(np.square(weights[view.inside]).sum(dtype=float))
-    return core + core_taper(len(core) // 2) * stack / norm
+        norm += (squares := float(np.square(weights[view.inside]).sum(dtype=float)))
+        noise += squares * float(leftover[view.valid].var(dtype=float))
+    lacking = _above_noise(core - survey.dirty_beam + stack / norm, noise / norm**2, survey.fwhm_px)
+    return survey.dirty_beam + core_taper(len(core) // 2) * lacking
 
 
-def _misfit(view: _View, gain: FluxGain, core: np.ndarray, left_ujy: float) -> float:
-    (leftover,) = _leftovers([view], gain, _refitted_core([view], gain, core, left_ujy), left_ujy)
+def _above_noise(stamp: np.ndarray, variance: float, fwhm_px: float) -> np.ndarray:
+    """The stamp's radial profile, and of the rest the share that is not noise at each radius.
+
+    The noise in a beam would give every simulated source more power than the real ones have.
+    """
+    offsets = np.arange(len(stamp)) - len(stamp) // 2
+    radius = np.hypot(offsets[:, None], offsets)
+
+    def ring_means(image: np.ndarray, width_px: float) -> np.ndarray:
+        weights = np.exp(-0.5 * ((np.arange(0, radius.max() + 1, 0.5)[:, None] - radius.ravel()) / width_px) ** 2)
+        means = weights @ image.ravel() / weights.sum(axis=1)
+        return np.interp(radius, np.arange(len(means)) / 2, means)
+
+    profile = ring_means(stamp, 0.5)
+    power = ring_means((stamp - profile) ** 2, fwhm_px / 2)
+    return profile + (stamp - profile) * (1 - variance / np.maximum(power, variance))
+
+
+def _misfit(view: _View, gain: FluxGain, core: np.ndarray, left_ujy: float, survey: Survey) -> float:
+    (leftover,) = _leftovers([view], gain, _refitted_core([view], gain, core, left_ujy, survey), left_ujy)
     return float(np.square(leftover).sum(dtype=float))
 
 
@@ -249,6 +269,14 @@ def _refitted_gain(views: list[_View], gain: FluxGain, core: np.ndarray, left_uj
         squares += float(np.square(amplitudes[view.valid]).sum(dtype=float))
     error_ujy = math.sqrt(squares / sum(view.valid.sum() for view in views))
     return fitted_gain(np.concatenate(true_ujy), np.concatenate(measured_ujy), error_ujy, rms_ujy)
+
+
+def _wings(survey: Survey, core: np.ndarray) -> np.ndarray | None:
+    """All of the imager's PSF that ``core`` lacks, so that its CLEAN is undone on any map as it was on the control."""
+    if survey.psf is None or survey.psf.estimated:
+        return None
+    wings = np.zeros(core.shape) if survey.psf.wings is None else survey.psf.wings
+    return (wings + np.pad(survey.psf.core - core, (len(wings) - len(core)) // 2)).astype(np.float16)
 
 
 def _typical_gain(survey: Survey) -> np.ndarray:
