@@ -53,7 +53,7 @@ def model_for(given, name, **options):
 def count(given, method, name, image, companions, missed=None):
     """``missed`` takes the place of the method's own discrepancy."""
     if method == "pofd":
-        with patch("radiocnn.histogram.zones.REAL_MAPS", missed or discrepancy.REAL_MAPS):
+        with patch.object(discrepancy, "REAL_MAPS", missed or discrepancy.REAL_MAPS):
             return radiocnn.pofd(image, flux_range=RANGE, **companions, **({"live_points": 100} if missed else {}))
     if method == "paper":
         model = trained(given, "free", "paper")

@@ -5,11 +5,12 @@ is tested on others. Those fields are too small to measure ``beams``, which is a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayes.prior import LN10
+from radiocnn.simulation.survey import Survey
 
 _REACH_DEX = 2.4  # each way from the noise
 _ZERO_FOLLOWS_LEVEL = 1 / 3
@@ -49,3 +50,9 @@ def skewness_sd(noise_tails: float) -> float:
 
 # At the finest scales an image holds mostly the error of CLEAN's components, which sit on pixel centres.
 REAL_MAPS = Discrepancy(0.03, free_filters=("the finest scales",))
+_CONTROLLED_COUNTS = 0.01
+
+
+def discrepancy_of(survey: Survey) -> Discrepancy:
+    """A control measures what the imaging does to each flux. What is left in ln n is about the error of that."""
+    return replace(REAL_MAPS, counts=_CONTROLLED_COUNTS) if survey.gain else REAL_MAPS

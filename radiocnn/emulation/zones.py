@@ -85,10 +85,11 @@ class Zoning:
         """The rows of ``Zone.loose``. Those for the noise's tails need a map's pooled ``means``.
 
         The simulations' sources are round, and peeling other shapes leaves other outermost spacings. Nor does their
-        CLEAN fit the noise, which changes the finest detail.
+        CLEAN fit the noise's peaks, which changes those and the finest detail.
         """
         summaries, nuisances, spacings = self.summaries, self.nuisances, self.summaries.block(Spacings)
-        rows = spacings.free(self.free_filters + FINE_FILTERS * self.survey.noise_fitted, self.resolved)
+        fitted = self.survey.noise_fitted
+        rows = spacings.free(self.free_filters + FINE_FILTERS * fitted, self.resolved or fitted)
         if means is not None and (nuisances.fine_tails or not self.familiar):
             slopes = partial(spacings.cumulant_slopes, means[summaries.sums_of(spacings)])
             rows = np.vstack([rows, *(sd * slopes(order) for order, sd in _CUMULANT_SD.items())])

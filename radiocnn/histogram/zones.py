@@ -13,7 +13,7 @@ from bayes.prior import CountModel
 from bayes.response import Response
 from bayes.sensitivity import slopes_to_changes
 from bayes.total import PofD, Zone
-from radiocnn.calibration.discrepancy import REAL_MAPS, skewness_sd
+from radiocnn.calibration.discrepancy import discrepancy_of, skewness_sd
 from radiocnn.histogram.beams import Beams, far_fraction, one_sigma_values, typical_values
 from radiocnn.histogram.binning import centre_and_width, coarse_histogram
 from radiocnn.histogram.covariance import Twin, simulated_covariance
@@ -72,7 +72,7 @@ def finished_zone(setup: Setup, pixels: Pixels, beams: Beams, first: PofD, z: np
     twin = Twin(replace(survey, noise_ujy=noise_ujy), curve, nuisances, setup.bins, level)
     median_ujy = centre_and_width(fine.edges_ujy, counts)[0]
     covariance = simulated_covariance(zone.histogram, median_ujy, survey, twin.typical.restored)
-    shared = covariance * counts.sum() / survey.beam_px * len(first.zones) / REAL_MAPS.beams
+    shared = covariance * counts.sum() / survey.beam_px * len(first.zones) / discrepancy_of(survey).beams
     errors = _systematic_errors(first, z, i, beams, level) * pixels.sharing
     shared += errors.T @ errors + np.diag((_NUMERICAL_FLOOR * zone.histogram.fractions) ** 2)
     correction = _uneven(first, z, i, spread / level, 0.0)
@@ -88,7 +88,7 @@ def _systematic_errors(problem: PofD, z: np.ndarray, i: int, beams: Beams, level
     """
     moved = [_moved(problem, z, i, beams.response(v).scaled(1 / level)) for v in one_sigma_values(beams.nuisances)]
     if beams.nuisances.far_sidelobes:  # an interferometer's map, and not an ideal one
-        changes = partial(REAL_MAPS.changes, beams.survey.noise_ujy * level)
+        changes = partial(discrepancy_of(beams.survey).changes, beams.survey.noise_ujy * level)
         moved += list(slopes_to_changes(partial(_probabilities, problem, i), problem.model, z[0], changes).T)
     return np.vstack(
         [*moved, _uneven(problem, z, i, 0.0, 0.75 * beams.nuisances.noise_variation), _skewed(problem, z, i)]

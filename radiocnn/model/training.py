@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from radiocnn.calibration.discrepancy import REAL_MAPS
+from radiocnn.calibration.discrepancy import discrepancy_of
 from radiocnn.data.recipe import validate
 from radiocnn.data.store import MapSource
 from radiocnn.model.evaluation import run_trials
@@ -56,7 +56,7 @@ def train_model(
     recipe = replace(data.recipe, name=Path(data.recipe.name).name)
     model = kind(recipe, network, thresholds, None, settings.model_dump_json(), parent.label if parent else "")
     real = recipe.simulator.nuisances.far_sidelobes > 0  # for an interferometer's maps, and not ideal ones
-    return replace(model, discrepancy=REAL_MAPS if real else None), history
+    return replace(model, discrepancy=discrepancy_of(recipe.simulator.survey) if real else None), history
 
 
 def validation_error(model: Model, data: MapSource, work: Path) -> float:
