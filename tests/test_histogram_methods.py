@@ -71,7 +71,7 @@ def test_errors_shrink_with_area_down_to_the_discrepancy(mock, monkeypatch):
 
     quarter = part(mock.restored, slice(384), slice(384))
     assert scatter(mock.restored) == pytest.approx(scatter(quarter) / 4, rel=0.25)
-    monkeypatch.setattr("radiocnn.histogram.zones.REAL_MAPS", Discrepancy(beams=500))  # the quarter has 9,000
+    monkeypatch.setattr("radiocnn.calibration.discrepancy.REAL_MAPS", Discrepancy(beams=500))  # the quarter has 9,000
     assert scatter(mock.restored) == pytest.approx(scatter(quarter), rel=0.25)
 
 

@@ -1,0 +1,180 @@
+"""A control's known sources, fitted to its image: the dirty beam, the flux gain and the depth of CLEAN."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import fft, ndimage
+
+from radiocnn.preparation.controls import Control
+from radiocnn.preparation.flux_gain import fitted_gain
+from radiocnn.preparation.levels import Levels
+from radiocnn.preparation.masks import Thresholds
+from radiocnn.preparation.prepare import Preparer, undo_clean
+from radiocnn.runtime.refusal import Refusal
+from radiocnn.simulation.clean import LEFT_BY_CLEAN
+from radiocnn.simulation.gridding import source_transform
+from radiocnn.simulation.skies import Sources
+from radiocnn.simulation.spectra import (
+    convolved,
+    cut_stamp,
+    stamp_transform,
+)
+from radiocnn.simulation.survey import FluxGain, Survey, core_taper
+from radiocnn.sky.bins import FluxBins
+
+_FAINTEST_RMS = 0.1  # fainter sources say nothing of the gain
+_DEPTHS = np.geomspace(0.5, 16, 11)  # in rms: the flux that the imager's CLEAN may have left of a source
+_DEPTH_PRIOR = 0.7  # the sd of ln of the depth of CLEAN about what the map's own sources suggest
+_MOST_WINDOWS, _RINGS_PER_PIXEL = 4, 4
+_LEAST_GAIN = 0.5
+
+
+class View:
+    """A window of a control, divided by its noise level, with the sources in and around it.
+
+    The flux that CLEAN took has the shape ``cleaned``. ``residual_sums`` are those of ``Preparer.residual_sums``.
+    """
+
+    def __init__(
+        self,
+        image: np.ndarray,
+        valid: np.ndarray,
+        sources: Sources,
+        survey: Survey,
+        cleaned: np.ndarray,
+        residual_sums: np.ndarray,
+    ) -> None:
+        self.image, self.valid, self.sources, self._survey = image, valid, sources, survey
+        self.residual_sums = residual_sums
+        self._shape = fft.next_fast_len(image.shape[0], real=True), fft.next_fast_len(image.shape[1], real=True)
+        self._cleaned_k = stamp_transform(cleaned, self._shape)
+
+    def transform(self, flux_ujy: np.ndarray) -> np.ndarray:
+        some, width_px = np.flatnonzero(flux_ujy), self._survey.narrowest_px
+        return source_transform(self.sources.x[some], self.sources.y[some], flux_ujy[some], self._shape, width_px)
+
+    def model(self, flux_ujy: np.ndarray, core: np.ndarray, left_ujy: float) -> np.ndarray:
+        """At the valid pixels, less its mean. CLEAN took the flux past ``left_ujy`` of each source."""
+        dirty = flux_ujy * np.minimum(left_ujy / self.sources.flux_ujy, 1)
+        image_k = self.transform(dirty) * stamp_transform(core, self._shape)
+        image = fft.irfft2(image_k + self.transform(flux_ujy - dirty) * self._cleaned_k, self._shape)
+        return self.centred(image[: self.valid.shape[0], : self.valid.shape[1]])
+
+    def centred(self, image: np.ndarray) -> np.ndarray:
+        return np.where(self.valid, image - image[self.valid].mean(), 0)
+
+    def stack(self, image: np.ndarray, weights: np.ndarray, half_width: int) -> np.ndarray:
+        """The weighted sum of the image's stamps round the sources."""
+        product = fft.rfft2(image, self._shape) * self.transform(weights).conj()
+        return cut_stamp(fft.irfft2(product, self._shape), half_width)
+
+    @property
+    def inside(self) -> np.ndarray:
+        """Which sources lie on valid pixels."""
+        return self.valid[np.rint(self.sources.y).astype(int), np.rint(self.sources.x).astype(int)]
+
+
+def fit_sources(views: list[View], survey: Survey, rms_ujy: float) -> tuple[FluxGain, np.ndarray, float]:
+    """The gain, the dirty beam's core, and the flux that CLEAN left of a bright source."""
+    assert survey.clean is not None
+    core, left_ujy = survey.dirty_beam, LEFT_BY_CLEAN * survey.clean.threshold_ujy
+    gain, guess_ujy = FluxGain(np.ones(1), np.ones(1)), left_ujy
+    for again in (False, True):
+        if survey.clean.floor_ujy:  # the imager's CLEAN is not undone, so its depth matters
+            depths = left_ujy * 2 ** np.linspace(-0.5, 0.5, 5) if again else rms_ujy * _DEPTHS
+            misfits = np.array([_misfit(views[0], gain, core, depth, survey) for depth in depths])
+            chi2 = misfits / misfits.min() * views[0].valid.sum() / survey.beam_px
+            left_ujy = depths[np.argmin(chi2 + (np.log(depths / guess_ujy) / _DEPTH_PRIOR) ** 2)]
+        core = _refitted_core(views, gain, core, left_ujy, survey)
+        core = core / core.max()
+        gain = _refitted_gain(views, gain, core, left_ujy, rms_ujy)
+    return gain, core, float(left_ujy)
+
+
+def views_of(control: Control, levels: Levels, step: int, survey: Survey) -> list[View]:
+    margin, sources, views = len(survey.dirty_beam) // 2, control.sources, []
+    preparer = Preparer(survey, Thresholds.of(survey, FluxBins.for_noise(survey.noise_ujy)), margin, margin)
+    for window in control.field.samples(step, _MOST_WINDOWS, 1536):
+        if (prepared := preparer.window(control.field, replace(levels, offset_ujy=0.0), window)) is None:
+            continue
+        x, y = ((at - start) / step + margin for at, start in ((sources.x, window.x0), (sources.y, window.y0)))
+        ny, nx = prepared.valid.shape
+        near = np.flatnonzero((x > 0) & (y > 0) & (x < nx - 1) & (y < ny - 1))
+        level = np.broadcast_to(prepared.level, (ny, nx))[np.rint(y[near]).astype(int), np.rint(x[near]).astype(int)]
+        seen = Sources(x[near], y[near], sources.flux_ujy[near] / level)[np.isfinite(level)]
+        if (valid := np.pad(prepared.inner(prepared.valid), margin)).any():
+            sums = preparer.residual_sums(control.field, levels, window, prepared)
+            image, cleaned = prepared.restored, replace(survey, psf=None).dirty_beam
+            if preparer.redoes_clean(control.field):  # the simulator has that CLEAN's errors, so they are no noise
+                image, cleaned = undo_clean(image, prepared.residual, survey), survey.dirty_beam
+            views.append(View(image, valid, seen, survey, cleaned, sums))
+    return views
+
+
+def require_own_sky(control: Control, views: list[View], survey: Survey, rms_ujy: float) -> None:
+    found = wanted = 0.0
+    for view in views:
+        flux_ujy = view.sources.flux_ujy
+        model = view.model(flux_ujy * (flux_ujy < 10 * rms_ujy), survey.dirty_beam, np.inf)
+        found, wanted = (
+            found + float((model * view.image).sum(dtype=float)),
+            wanted + float((model**2).sum(dtype=float)),
+        )
+    if not _LEAST_GAIN * wanted < found < wanted / _LEAST_GAIN:
+        raise Refusal(
+            f"{control.field.name} shows {found / max(wanted, 1e-30):.0%} of the flux of the sources in its folder; "
+            "image that folder's own sky.fits, in Jy per pixel."
+        )
+
+
+def leftovers_of(views: list[View], gain: FluxGain, core: np.ndarray, left_ujy: float) -> list[np.ndarray]:
+    return [view.centred(view.image) - view.model(gain.of(view.sources.flux_ujy), core, left_ujy) for view in views]
+
+
+def _refitted_core(views: list[View], gain: FluxGain, core: np.ndarray, left_ujy: float, survey: Survey) -> np.ndarray:
+    """The survey's, plus what the stack round the sources that CLEAN did not touch shows it to lack."""
+    stack, norm, noise = np.zeros(core.shape), 1e-30, 0.0
+    for view, leftover in zip(views, leftovers_of(views, gain, core, left_ujy), strict=True):
+        weights = gain.of(view.sources.flux_ujy) * (view.sources.flux_ujy < left_ujy)
+        stack += view.stack(leftover, weights, len(core) // 2)
+        norm += (squares := float(np.square(weights[view.inside]).sum(dtype=float)))
+        noise += squares * float(leftover[view.valid].var(dtype=float))
+    lacking = _above_noise(core - survey.dirty_beam + stack / norm, noise / norm**2, survey.fwhm_px)
+    return survey.dirty_beam + core_taper(len(core) // 2) * lacking
+
+
+def _above_noise(stamp: np.ndarray, variance: float, fwhm_px: float) -> np.ndarray:
+    """The stamp's radial profile, and of the rest the share that is not noise at each radius.
+
+    The noise in a beam would give every simulated source more power than the real ones have.
+    """
+    offsets = np.arange(len(stamp)) - len(stamp) // 2
+    rings = np.rint(_RINGS_PER_PIXEL * np.hypot(offsets[:, None], offsets)).astype(int)
+
+    def ring_means(image: np.ndarray, width_px: float) -> np.ndarray:
+        sums = np.array([np.bincount(rings.ravel(), image.ravel()), np.bincount(rings.ravel())])
+        total, number = ndimage.gaussian_filter1d(sums, _RINGS_PER_PIXEL * width_px, mode="constant")
+        return total[rings] / number[rings]
+
+    profile = ring_means(stamp, 0.5)
+    power = ring_means((stamp - profile) ** 2, fwhm_px / 2)
+    return profile + (stamp - profile) * (1 - variance / np.maximum(power, variance))
+
+
+def _misfit(view: View, gain: FluxGain, core: np.ndarray, left_ujy: float, survey: Survey) -> float:
+    (leftover,) = leftovers_of([view], gain, _refitted_core([view], gain, core, left_ujy, survey), left_ujy)
+    return float(np.square(leftover).sum(dtype=float))
+
+
+def _refitted_gain(views: list[View], gain: FluxGain, core: np.ndarray, left_ujy: float, rms_ujy: float) -> FluxGain:
+    """Each source's flux is the model's, plus the least-squares amplitude of the dirty beam in what that leaves."""
+    true_ujy, measured_ujy, squares = [], [], 0.0
+    for view, leftover in zip(views, leftovers_of(views, gain, core, left_ujy), strict=True):
+        amplitudes = convolved(leftover, core[::-1, ::-1] / np.square(core).sum())
+        some = view.sources[np.flatnonzero(view.inside & (view.sources.flux_ujy > _FAINTEST_RMS * rms_ujy))]
+        true_ujy.append(some.flux_ujy)
+        measured_ujy.append(gain.of(some.flux_ujy) + ndimage.map_coordinates(amplitudes, [some.y, some.x]))
+        squares += float(np.square(amplitudes[view.valid]).sum(dtype=float))
+    error_ujy = math.sqrt(squares / sum(view.valid.sum() for view in views))
+    return fitted_gain(np.concatenate(true_ujy), np.concatenate(measured_ujy), error_ujy, rms_ujy)
