@@ -13,7 +13,8 @@ from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
-from helpers import assert_refused, cli, held, tiny
+from helpers import assert_refused, cli, held, part, tiny
+from scipy import ndimage
 from test_docs import blocks
 
 import radiocnn
@@ -74,6 +75,20 @@ def test_a_control_measures_the_flux_that_is_lost_and_the_noise(mock, folder):
     np.testing.assert_allclose(match.survey.gain.at(np.array([30, 80, 1000])), [0.75, 0.75, 1], atol=0.035)
     assert match.survey.noise_ujy == pytest.approx(23, rel=0.03)
     assert match.nuisances.noise < 0.02 < match_survey(open_fields([(mock.restored, MapOptions())])).nuisances.noise
+
+
+def test_a_control_under_a_primary_beam_shows_no_loss(mock, tmp_path):
+    """The sky's mean then has the beam's shape. Taken for the sources' wings, it would bias the gain."""
+    small = part(mock.restored, slice(640), slice(640))
+    profile = np.exp(-(np.linspace(-0.8, 0.8, 640) ** 2))
+    options = {"primary_beam": small.with_pixels(np.outer(profile, profile).astype("f4"))}
+    sky = radiocnn.control(small, flux_range=RANGE, out=tmp_path / "control", **options).sky.data[0, 0]
+    sigma_px, noise = 15 / 2.3548, np.random.default_rng(0).standard_normal(small.shape)
+    noise = ndimage.gaussian_filter(noise, sigma_px / 4 / 2**0.5)
+    pixels = ndimage.gaussian_filter(sky, sigma_px)[::4, ::4] * 2e6 * np.pi * sigma_px**2 + 23 * noise / noise.std()
+    radiocnn.write_map(image := small.with_pixels(pixels.astype("f4")), tmp_path / "control" / "image.fits")
+    survey = match_survey(open_fields([(image, MapOptions(**options))], False, tmp_path / "control")).survey
+    np.testing.assert_allclose(survey.gain.at(np.array([30, 80, 1000])), 1, atol=0.05)
 
 
 def test_a_control_corrects_the_counts_and_shows_in_the_report(mock, folder, tmp_path):

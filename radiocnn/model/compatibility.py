@@ -17,7 +17,7 @@ OWN_MODEL = "train a model for it with radiocnn measure"
 _PIXEL_TOLERANCE, _BEAM_TOLERANCE = 0.03, 0.02
 _NOISE_TOLERANCE = 1.5
 _CLEARLY_WORSE = 16.0  # in chi-squared: four sigma
-_SAMPLE_SIDE = 6 * TILE
+_SAMPLE_SIDE, _VERDICT_SIDE = 6 * TILE, 12 * TILE
 _MOST_REFITS, _NEAR_ENOUGH = 3, 0.7  # the latter in standard deviations of the prior on the noise
 
 
@@ -91,10 +91,12 @@ def _fits_as_well(model: Model, field: Field, step: int, fitted: Levels, scale: 
     The model itself would take that noise for sidelobes and faint sources.
     """
     lo, hi = (limit * scale / fitted.scale for limit in fitted.usable)
-    own, other = (_sample_fit(model, field, step, levels) for levels in (fitted, fitted.within(lo, hi, scale)))
+    own, other = (
+        _sample_fit(model, field, step, levels, _VERDICT_SIDE) for levels in (fitted, fitted.within(lo, hi, scale))
+    )
     return own is None or other is None or other.misfit < own.misfit + _CLEARLY_WORSE
 
 
-def _sample_fit(model: Model, field: Field, step: int, levels: Levels) -> Fit | None:
-    prepared = model.preparer.window(field, levels, field.samples(step, 1, _SAMPLE_SIDE)[0].filling(TILE))
+def _sample_fit(model: Model, field: Field, step: int, levels: Levels, side: int = _SAMPLE_SIDE) -> Fit | None:
+    prepared = model.preparer.window(field, levels, field.samples(step, 1, side)[0].filling(TILE))
     return model.best_fit(prepared) if prepared else None

@@ -10,7 +10,7 @@ from radiocnn.preparation.controls import Control
 from radiocnn.preparation.flux_gain import fitted_gain
 from radiocnn.preparation.levels import Levels
 from radiocnn.preparation.masks import Thresholds
-from radiocnn.preparation.prepare import Preparer, undo_clean
+from radiocnn.preparation.prepare import Prepared, Preparer, undo_clean
 from radiocnn.runtime.refusal import Refusal
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.simulation.gridding import source_transform
@@ -33,20 +33,19 @@ _LEAST_GAIN = 0.5
 class View:
     """A window of a control, divided by its noise level, with the sources in and around it.
 
-    The flux that CLEAN took has the shape ``cleaned``. ``residual_sums`` are those of ``Preparer.residual_sums``.
+    ``residual_sums`` are those of ``Preparer.residual_sums``.
     """
 
     def __init__(
-        self,
-        image: np.ndarray,
-        valid: np.ndarray,
-        sources: Sources,
-        survey: Survey,
-        cleaned: np.ndarray,
-        residual_sums: np.ndarray,
+        self, prepared: Prepared, sources: Sources, survey: Survey, redone: bool, residual_sums: np.ndarray
     ) -> None:
-        self.image, self.valid, self.sources, self._survey = image, valid, sources, survey
-        self.residual_sums = residual_sums
+        self.sources, self._survey, self.residual_sums = sources, survey, residual_sums
+        self.valid = np.pad(prepared.inner(prepared.valid), prepared.margin)
+        image, cleaned = prepared.restored, replace(survey, psf=None).dirty_beam
+        if redone:  # the simulator has the errors of our own CLEAN, so they must not count as noise too
+            image, cleaned = undo_clean(image, prepared.residual, survey), survey.dirty_beam
+        self._seen = 1 / prepared.level[self.valid].astype(float) if prepared.level.size > 1 else None
+        self.image = self.centred(image)
         self._shape = fft.next_fast_len(image.shape[0], real=True), fft.next_fast_len(image.shape[1], real=True)
         self._cleaned_k = stamp_transform(cleaned, self._shape)
 
@@ -62,7 +61,14 @@ class View:
         return self.centred(image[: self.valid.shape[0], : self.valid.shape[1]])
 
     def centred(self, image: np.ndarray) -> np.ndarray:
-        return np.where(self.valid, image - image[self.valid].mean(), 0)
+        """Less the sky's mean, which an interferometer loses. Under a primary beam, that follows the level."""
+        values, centred = image[self.valid], np.zeros_like(image)
+        if self._seen is None:
+            centred[self.valid] = values - values.mean()
+        else:
+            powers = np.polynomial.polynomial.polyvander(self._seen, 2)
+            centred[self.valid] = values - powers @ np.linalg.lstsq(powers.T @ powers, values @ powers, 1e-10)[0]
+        return centred
 
     def stack(self, image: np.ndarray, weights: np.ndarray, half_width: int) -> np.ndarray:
         """The weighted sum of the image's stamps round the sources."""
@@ -103,12 +109,9 @@ def views_of(control: Control, levels: Levels, step: int, survey: Survey) -> lis
         near = np.flatnonzero((x > 0) & (y > 0) & (x < nx - 1) & (y < ny - 1))
         level = np.broadcast_to(prepared.level, (ny, nx))[np.rint(y[near]).astype(int), np.rint(x[near]).astype(int)]
         seen = Sources(x[near], y[near], sources.flux_ujy[near] / level)[np.isfinite(level)]
-        if (valid := np.pad(prepared.inner(prepared.valid), margin)).any():
+        if prepared.inner(prepared.valid).any():
             sums = preparer.residual_sums(control.field, levels, window, prepared)
-            image, cleaned = prepared.restored, replace(survey, psf=None).dirty_beam
-            if preparer.redoes_clean(control.field):  # the simulator has that CLEAN's errors, so they are no noise
-                image, cleaned = undo_clean(image, prepared.residual, survey), survey.dirty_beam
-            views.append(View(image, valid, seen, survey, cleaned, sums))
+            views.append(View(prepared, seen, survey, preparer.redoes_clean(control.field), sums))
     return views
 
 
@@ -129,7 +132,7 @@ def require_own_sky(control: Control, views: list[View], survey: Survey, rms_ujy
 
 
 def leftovers_of(views: list[View], gain: FluxGain, core: np.ndarray, left_ujy: float) -> list[np.ndarray]:
-    return [view.centred(view.image) - view.model(gain.of(view.sources.flux_ujy), core, left_ujy) for view in views]
+    return [view.image - view.model(gain.of(view.sources.flux_ujy), core, left_ujy) for view in views]
 
 
 def _refitted_core(views: list[View], gain: FluxGain, core: np.ndarray, left_ujy: float, survey: Survey) -> np.ndarray:
