@@ -13,6 +13,7 @@ from radiocnn.simulation.survey import Survey
 _CHANCE = 1e-7  # in each of a few thousand cells
 _MARGIN, _MARGIN_UNKNOWN_SPECTRUM = 1.4, 2.5
 _FINEST_CYCLES, _FINEST_CYCLES_AFTER_DEEP_CLEAN = 0.95, 0.8  # per beam; the filters past those are left free
+_STRENGTHS = (0.1, 0.3, 1.0, 3.0)  # of the sources over the usual sky's: noise and sidelobes favour other directions
 _TAPER_CELLS = 2.25  # over which a tile's taper spreads one wave
 
 
@@ -27,12 +28,17 @@ def require_no_stripes(
     simulated.
     """
     shape = (len(spectrum),) * 2
-    expected = np.add(*expected_power(survey, shape, limits.peel_ujy))
+    noise, sources = expected_power(survey, shape, limits.peel_ujy)
     q2 = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec)
     far = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, limits.peel_ujy) * refine(survey.far_power, shape)
     band = q2 < (_FINEST_CYCLES_AFTER_DEEP_CLEAN if survey.noise_fitted else _FINEST_CYCLES) ** 2
-    allowed = 1 + nuisances.fine_sidelobes * q2 * far / expected
-    excess, period_px = stripe_excess(spectrum, expected, band / allowed, n_tiles)
+
+    def excess_under(strength: float) -> tuple[float, float]:
+        expected = noise + strength * sources
+        allowed = 1 + nuisances.fine_sidelobes * q2 * strength * far / expected
+        return stripe_excess(spectrum, expected, band / allowed, n_tiles)
+
+    excess, period_px = min(map(excess_under, _STRENGTHS))
     simulated = (nuisances.fine_tails / 2) ** 2 * band.sum() / _TAPER_CELLS / _chance(n_tiles)
     known = survey.knows_psf and not survey.noise_fitted  # a deep CLEAN fills the gaps of the uv plane
     if excess > max(_MARGIN if known else _MARGIN_UNKNOWN_SPECTRUM, simulated):
@@ -51,7 +57,7 @@ def stripe_excess(observed: np.ndarray, expected: np.ndarray, band: np.ndarray, 
     """The highest power over that of its ring and over what chance allows, and its period in pixels.
 
     The spectra are on the ``rfft2`` grid of a square tile, and ``band`` weights the cells. Each ring is scaled to
-    ``expected``, so the counts and the noise level do not matter.
+    ``expected``, so only the pattern round it matters.
     """
     side = len(observed)
     radius = np.hypot(np.fft.rfftfreq(side)[None, :], np.fft.fftfreq(side)[:, None]) * side
