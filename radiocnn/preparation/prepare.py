@@ -115,11 +115,14 @@ class Preparer:
         return Prepared(restored, residual, peeled, peaks, valid, blank, level, self.margin)
 
     def residual_sums(self, field: Field, levels: Levels, window: Window, prepared: Prepared) -> np.ndarray:
-        """Of the imager's own residual where ``prepared`` is valid: its beams, and those times each band's power."""
+        """Of the imager's own residual: its beams, and those times its power in each band.
+
+        The automatic mask is ignored, since the sidelobes of what it hides reach the rest of the map.
+        """
         if field.residual is None:
             return np.zeros(1 + len(BAND_CYCLES))
         residual = field.residual.read(window) / levels.at(window)[1]
-        power, n_pixels = periodogram(np.where(prepared.inner(prepared.valid), residual, np.nan), self.survey.fwhm_px)
+        power, n_pixels = periodogram(np.where(prepared.inner(prepared.blank), np.nan, residual), self.survey.fwhm_px)
         return n_pixels / self.survey.beam_px * np.r_[1, self.survey.band_powers(power)]
 
     def _finish(self, restored: np.ndarray, residual: np.ndarray | None, blank: np.ndarray) -> tuple[np.ndarray, ...]:
