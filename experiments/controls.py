@@ -1,4 +1,4 @@
-"""What one control image buys on fields that WSClean imaged. Each set-up's control belongs to a development field."""
+"""What a control image buys on fields that WSClean imaged. Each set-up's control belongs to a development field."""
 
 from functools import partial
 
@@ -12,33 +12,34 @@ import radiocnn
 
 TEST_SEED = 13000
 FIELDS = {"tapered": 40, "mosaic": 40, "masked": 40, "faulty": 20}  # 40 give a mean bias to 0.16 sigma
+CONTROLS = {"controlled": 1, "four-controls": 4}
 
 
-def control_for(given, name):
+def control_for(given, name, k=0):
     image, companions, _ = field(given, name, DEVELOPMENT_SEED, 0)
-    folder = given.out / "controls" / name
+    folder = given.out / "controls" / (f"{name}-{k}" if k else name)
     if not folder.exists():
-        radiocnn.control(image, flux_range=RANGE, out=folder, seed=TEST_SEED, **companions)
-    image_control(folder, (SETUPS | FAULTY)[name], TEST_SEED - 1, 512 if given.small else 1280)
+        radiocnn.control(image, flux_range=RANGE, out=folder, seed=TEST_SEED + k, **companions)
+    image_control(folder, (SETUPS | FAULTY)[name], TEST_SEED - 1 - k, 512 if given.small else 1280)
     return folder
 
 
 def count(given, method, name, image, companions, controlled):
-    control = {"control": control_for(given, name)} if controlled else {}
+    control = {"control": [control_for(given, name, k) for k in range(CONTROLS[controlled])]} if controlled else {}
     if method == "pofd":
         return radiocnn.pofd(image, flux_range=RANGE, **companions, **control)
     own_image, own, _ = field(given, name, DEVELOPMENT_SEED, 0)
     model = (
-        measured(given, f"controlled-{name}", own_image, flux_range=RANGE, **own, **control)
+        measured(given, f"{controlled}-{name}", own_image, flux_range=RANGE, **own, **control)
         if control
         else model_for(given, "tapered" if name in FAULTY else name)  # the same, but for the fault
     )
     return radiocnn.infer(image, model, **{key: file for key, file in companions.items() if key in FOR_INFER})
 
 
-def scores(given, name):
+def scores(given, name, labels=None):
     rows = []
-    for label in given.methods:
+    for label in labels or given.methods:
         pairs, (method, _, controlled) = [], label.partition("-")
         for k in range(how_many(given, FIELDS[name], 1)):
             image, companions, truth = field(given, name, TEST_SEED, k)
@@ -53,6 +54,7 @@ def scores(given, name):
 if __name__ == "__main__":
     arguments(
         __doc__,
-        {name: partial(scores, name=name) for name in FIELDS},
+        {name: partial(scores, name=name) for name in FIELDS}
+        | {"several": partial(scores, name="mosaic", labels=["network-four-controls"])},
         ["network", "network-controlled", "pofd", "pofd-controlled"],
     )
