@@ -46,9 +46,10 @@ def scores(given, name, labels=None):
             compute = partial(answer, count, given, method, name, image, companions, controlled)
             pairs.append((cached(image.with_name(f"{label}.json"), compute), truth))
         answers, truths = zip(*pairs, strict=True)
-        sigma = np.median(coverage(answers, truths)[0].ln_sigma[:, -6:], axis=0)
-        rows.append([*coverage_row(f"{name}, {label}", answers, truths), geometric_mean(sigma)])
-    print_table([*COVERAGE_HEADER, "sigma of the top six"], rows)
+        found = coverage(answers, truths)[0]
+        sigma, bias = np.median(found.ln_sigma[:, -6:], axis=0), max(found.pulls[:, -6:].mean(axis=0), key=abs)
+        rows.append([*coverage_row(f"{name}, {label}", answers, truths)[:6], f"{bias:+.2f}", geometric_mean(sigma)])
+    print_table([*COVERAGE_HEADER[:6], "of the top six", "sigma of the top six"], rows)
 
 
 if __name__ == "__main__":
