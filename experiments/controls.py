@@ -1,5 +1,6 @@
 """What a control image buys on fields that WSClean imaged. Each set-up's control belongs to a development field."""
 
+import shutil
 from functools import partial
 
 import numpy as np
@@ -10,22 +11,24 @@ from wsclean_fields import FAULTY, SETUPS, image_control
 
 import radiocnn
 
-TEST_SEED = 13000
+TEST_SEED = 14000
 FIELDS = {"tapered": 40, "mosaic": 40, "masked": 40, "faulty": 20}  # 40 give a mean bias to 0.16 sigma
-CONTROLS = {"controlled": 1, "four-controls": 4}
 
 
-def control_for(given, name, k=0):
+def control_for(given, name, bare=False):
+    """A ``bare`` one is the same without its image of the noise."""
     image, companions, _ = field(given, name, DEVELOPMENT_SEED, 0)
-    folder = given.out / "controls" / (f"{name}-{k}" if k else name)
+    folder = given.out / "controls" / name
     if not folder.exists():
-        radiocnn.control(image, flux_range=RANGE, out=folder, seed=TEST_SEED + k, **companions)
-    image_control(folder, (SETUPS | FAULTY)[name], TEST_SEED - 1 - k, 512 if given.small else 1280)
-    return folder
+        radiocnn.control(image, flux_range=RANGE, out=folder, seed=TEST_SEED, **companions)
+    image_control(folder, (SETUPS | FAULTY)[name], TEST_SEED - 1, 512 if given.small else 1280)
+    if bare and not (copy := folder.with_name(f"{name}-bare")).exists():
+        shutil.copytree(folder, copy, ignore=shutil.ignore_patterns("noise.fits", "sky.fits"))
+    return copy if bare else folder
 
 
 def count(given, method, name, image, companions, controlled):
-    control = {"control": [control_for(given, name, k) for k in range(CONTROLS[controlled])]} if controlled else {}
+    control = {"control": control_for(given, name, controlled == "bare")} if controlled else {}
     if method == "pofd":
         return radiocnn.pofd(image, flux_range=RANGE, **companions, **control)
     own_image, own, _ = field(given, name, DEVELOPMENT_SEED, 0)
@@ -56,6 +59,6 @@ if __name__ == "__main__":
     arguments(
         __doc__,
         {name: partial(scores, name=name) for name in FIELDS}
-        | {"several": partial(scores, name="mosaic", labels=["network-four-controls"])},
+        | {"bare": partial(scores, name="mosaic", labels=["network-bare", "pofd-bare"])},
         ["network", "network-controlled", "pofd", "pofd-controlled"],
     )

@@ -221,10 +221,11 @@ def image(path, visibilities, setup, pixels, name, *options):
     wsclean(path, *command, *options)
 
 
-def convolve_to(path, fwhm_arcsec):
-    """Convolve a restored image to a round beam, keeping it in Jy/beam."""
+def convolve_to(path, fwhm_arcsec, restored):
+    """Convolve an image from the beam in the header ``restored`` to a round one, keeping it in Jy/beam."""
     with fits.open(path, "update") as (hdu,):
         header, side = hdu.header, hdu.data.shape[-1]
+        header.update({key: restored[key] for key in ("BMAJ", "BMIN", "BPA")})
         kx, ky = np.meshgrid(*[fft.fftfreq(2 * side, header["CDELT2"])] * 2)
         angle, fwhm = np.radians(header["BPA"]), fwhm_arcsec / 3600
         major, minor = ky * np.cos(angle) - kx * np.sin(angle), kx * np.cos(angle) + ky * np.sin(angle)
@@ -271,13 +272,12 @@ def make_field(folder, setup, seed, pixels=1280, added_jy=0.0):
 def image_control(folder, setup, seed, pixels=1280):
     """Image the sky that ``radiocnn control`` wrote into ``folder``, unless that is done."""
     if not (folder / "image.fits").exists():
-        observe(
-            folder, lambda path: predicted(path, folder / "sky.fits", setup), setup, pixels, np.random.default_rng(seed)
-        )
+        sky, rng = folder / "sky.fits", np.random.default_rng(seed)
+        observe(folder, lambda path: predicted(path, sky, setup), setup, pixels, rng, own_noise=True)
 
 
-def observe(folder, visibilities, setup, pixels, rng):
-    """Add noise to ``visibilities(measurement set)``, and image them into ``folder``."""
+def observe(folder, visibilities, setup, pixels, rng, own_noise=False):
+    """Add noise to ``visibilities(measurement set)``, and image them into ``folder``; and that noise, if asked."""
     companions, combined = companions_of(folder, setup), "-MFS" * setup.masked
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -297,10 +297,14 @@ def observe(folder, visibilities, setup, pixels, rng):
         deconvolution += ["-multiscale", "-multiscale-scales", "0,3,10"] * setup.multiscale
         deconvolution += ["-beam-size", str(setup.restoring_arcsec)] * bool(setup.restoring_arcsec)
         image(path, sky + scale * noise[1], setup, pixels, "sky", *deconvolution)
-        if setup.mosaic_arcsec:
-            convolve_to(path.parent / "sky-image.fits", setup.mosaic_arcsec)
-        for name in (*companions.keys() - {"primary_beam"}, "image"):
-            made = f"noise{combined}-image" if name == "noise_map" else f"sky{combined}-{name}"
-            shutil.move(path.parent / f"{made}.fits", folder / f"{name}.fits")
+        made = {"noise_map": "noise-image", "noise": "own-image"}
+        if own_noise:
+            image(path, scale * noise[1], setup, pixels, "own")
+        restored = fits.getheader(path.parent / f"sky{combined}-image.fits")
+        for name in (*companions.keys() - {"primary_beam"}, *["noise"] * own_noise, "image"):
+            own = path.parent / f"{made.get(name, f'sky-{name}')}.fits".replace("-", f"{combined}-")
+            if setup.mosaic_arcsec:
+                convolve_to(own, setup.mosaic_arcsec, restored)
+            shutil.move(own, folder / f"{name}.fits")
     if setup.primary_beam:
         write_primary_beam(companions["primary_beam"], setup, folder / "image.fits")

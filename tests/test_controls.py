@@ -29,19 +29,22 @@ RANGE = ("1uJy", "100uJy")
 LOSS = FluxGain(np.array([150.0, 400.0]), np.array([0.75, 1.0]))
 
 
-def observed(sky=None, k=0, **survey):
-    """By an imager that loses a quarter of the faint sources' flux."""
+def lossy(sky=None, **survey):
+    """An imager that loses a quarter of the faint sources' flux."""
     recipe = radiocnn.load_recipe(tiny(sky={"counts": "fixed"}, nuisances={"noise": 0}, maps={"test_pixels": 1024}))
     simulator = recipe.simulator
     simulator = replace(simulator, survey=replace(simulator.survey, gain=LOSS, **survey), sky=sky or simulator.sky)
-    return radiocnn.mock_field(replace(recipe, simulator=simulator), k)
+    return replace(recipe, simulator=simulator)
+
+
+def sky_in(folder, mock):
+    table = Table.read(folder / "sources.fits", hdu="SOURCES")
+    x, y = mock.restored.wcs.world_to_pixel(SkyCoord(table["ra"].data, table["dec"].data, unit="deg"))
+    return SourceList(radiocnn.load_recipe(tiny()).simulator.sky.centre, np.array(table["flux"], "f4"), x, y)
 
 
 def image_into(folder, mock, of=None, **survey):
-    table = Table.read((of or folder) / "sources.fits", hdu="SOURCES")
-    x, y = mock.restored.wcs.world_to_pixel(SkyCoord(table["ra"].data, table["dec"].data, unit="deg"))
-    sky = SourceList(radiocnn.load_recipe(tiny()).simulator.sky.centre, np.array(table["flux"], "f4"), x, y)
-    image = observed(sky, 1, **survey).restored
+    image = radiocnn.mock_field(lossy(sky_in(of or folder, mock), **survey), 1).restored
     image = image if "pixel_arcsec" in survey else replace(image, wcs=mock.restored.wcs)
     radiocnn.write_map(image, folder / "image.fits", overwrite=True)
     return folder
@@ -49,7 +52,7 @@ def image_into(folder, mock, of=None, **survey):
 
 @pytest.fixture(scope="module")
 def mock():
-    return observed()
+    return radiocnn.mock_field(lossy(), 0)
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +80,29 @@ def test_a_control_measures_the_flux_that_is_lost_and_the_noise(mock, folder):
     assert match.nuisances.noise < 0.02 < match_survey(open_fields([(mock.restored, MapOptions())])).nuisances.noise
 
 
+def test_a_controls_own_noise_parts_the_sidelobes_from_it_and_sharpens_the_beam(mock, folder, tmp_path):
+    noise = lossy(sky_in(folder, mock)).simulator_of("test").simulate("test", 1).images.noise
+    sidelobes = 0.4 * noise[::-1]  # of another pattern, and in the map too
+    image = mock.restored.with_pixels(mock.restored.read() + sidelobes)
+    shutil.copy(folder / "sources.fits", tmp_path)
+    imaged = radiocnn.read_map(folder / "image.fits").read() + sidelobes
+    radiocnn.write_map(image.with_pixels(imaged), tmp_path / "image.fits")
+
+    def survey(pixels=None):
+        if pixels is not None:
+            radiocnn.write_map(image.with_pixels(pixels), tmp_path / "noise.fits", overwrite=True)
+        return match_survey(open_fields([(image, MapOptions())], False, tmp_path)).survey
+
+    bare, whole = survey(), survey(noise)
+    assert whole.noise_ujy == pytest.approx(23, rel=0.01) and bare.noise_ujy > 1.04 * 23
+    bare_error, error = (np.std(one.dirty_beam - replace(one, psf=None).dirty_beam) for one in (bare, whole))
+    assert error < 0.7 * bare_error
+    np.testing.assert_allclose(whole.gain.at(np.array([30, 80, 1000])), [0.75, 0.75, 1], atol=0.015)
+    for wrong in (noise[:, ::-1], 0.7 * noise, 0 * noise):
+        with pytest.raises(Refusal, match=r"noise\.fits"):
+            survey(wrong)
+
+
 def test_a_control_under_a_primary_beam_shows_no_loss(mock, tmp_path):
     """The sky's mean then has the beam's shape. Taken for the sources' wings, it would bias the gain."""
     small = part(mock.restored, slice(640), slice(640))
@@ -87,8 +113,9 @@ def test_a_control_under_a_primary_beam_shows_no_loss(mock, tmp_path):
     noise = ndimage.gaussian_filter(noise, sigma_px / 4 / 2**0.5)
     pixels = ndimage.gaussian_filter(sky, sigma_px)[::4, ::4] * 2e6 * np.pi * sigma_px**2 + 23 * noise / noise.std()
     radiocnn.write_map(image := small.with_pixels(pixels.astype("f4")), tmp_path / "control" / "image.fits")
-    survey = match_survey(open_fields([(image, MapOptions(**options))], False, tmp_path / "control")).survey
-    np.testing.assert_allclose(survey.gain.at(np.array([30, 80, 1000])), 1, atol=0.05)
+    match = match_survey(open_fields([(image, MapOptions(**options))], False, tmp_path / "control"))
+    np.testing.assert_allclose(match.survey.gain.at(np.array([30, 80, 1000])), 1, atol=0.05)
+    assert match.nuisances.clean_depth > 0.5  # bright and faint sources have one beam here, so no depth shows
 
 
 def test_a_control_corrects_the_counts_and_shows_in_the_report(mock, folder, tmp_path):

@@ -114,10 +114,8 @@ class PooledModel(Model):
         if (missed := self.discrepancy) is not None:
             changes = partial(missed.changes, self.survey.noise_ujy) if missed.counts else None
             allowance = Allowance(changes, missed.beams * self.survey.beam_px / TILE**2)
-        known = ("clean_depth",) * own_clean
-        return FeatureLikelihood(self.network, self.prior, zones, known, allowance, self.survey.sidelobe_share).fit(
-            n_draws, rng
-        )
+        known, share = ("clean_depth",) * own_clean, self.survey.sidelobe_share
+        return FeatureLikelihood(self.network, self.prior, zones, known, allowance, share).fit(n_draws, rng)
 
     def posterior(self, zones: list[Zone], own_clean: bool, n_draws: int, rng: np.random.Generator) -> Estimate:
         fit = self.fit(self._vetted(zones, own_clean, rng), own_clean, n_draws, rng)

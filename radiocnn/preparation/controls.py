@@ -12,9 +12,10 @@ from radiocnn.preparation.field import Field, MapOptions, open_field
 from radiocnn.runtime.refusal import Refusal, reading
 from radiocnn.simulation.skies import Sources
 from radiocnn.sky.bins import FluxBins
+from radiocnn.sky.radiomap import RadioMap
 
 FORMAT_VERSION = 1
-SOURCES, IMAGE, RESIDUAL = "sources.fits", "image.fits", "residual.fits"
+SOURCES, IMAGE, RESIDUAL, NOISE = "sources.fits", "image.fits", "residual.fits", "noise.fits"
 _BEAM_TOLERANCE, _FREQUENCY_TOLERANCE = 0.02, 0.01
 
 
@@ -23,11 +24,13 @@ class Control:
     """The images of a control that belongs to the survey's field at ``place``, and what they were made from.
 
     ``field`` has that field's PSF, noise map and masks. The ``sources`` are on its pixels, and come from ``curve``.
+    ``noise`` is the image of the very visibilities that they were added to.
     """
 
     name: str
     place: int
     field: Field
+    noise: RadioMap | None
     sources: Sources
     curve: CountCurve
 
@@ -61,10 +64,12 @@ def open_control(folder: str | Path, fields: dict[int, Field], given: MapOptions
         raise Refusal(f"{image.name} is at another frequency than {own.name}; image the control as you did the map.")
     if own.residual is not None and not (folder / RESIDUAL).is_file():
         raise Refusal(f"{folder} has no {RESIDUAL}, though {own.name} comes with one; save the control's there too.")
-    residual = open_field(folder / IMAGE, replace(header, residual=own.residual and folder / RESIDUAL)).residual
+    noise = folder / NOISE if (folder / NOISE).is_file() else None
+    saved = open_field(folder / IMAGE, replace(header, residual=own.residual and folder / RESIDUAL, noise_map=noise))
     # The control's sky has one flux at every frequency, so it takes no correction for the effective one.
     image = replace(own.image, name=image.name, pixels=image.pixels, scale=image.scale, effective_frequency=None)
-    return Control(str(folder), place, replace(own, image=image, residual=residual), *_read_sky(folder / SOURCES, own))
+    field = replace(own, image=image, residual=saved.residual, noise_map=own.noise_map or saved.noise_map)
+    return Control(str(folder), place, field, saved.noise_map, *_read_sky(folder / SOURCES, own))
 
 
 def _read_sky(path: Path, field: Field) -> tuple[Sources, CountCurve]:

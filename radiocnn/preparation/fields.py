@@ -186,6 +186,9 @@ def open_fields(jobs: Sequence[Job], listed: bool = False, controls: Folders | N
     fields.used = {i: replace(field, image=image) for (i, field), image in zip(used.items(), images, strict=True)}
     folders = {Path(folder).resolve(): folder for folder in _as_list(controls)}  # one that is given twice counts once
     fields.controls = [open_control(folder, fields.used, jobs[min(used)][1]) for folder in folders.values()]
+    for control in fields.controls:  # its noise is the map's too
+        own = fields.used[control.place]
+        fields.used[control.place] = replace(own, noise_map=own.noise_map or control.noise)
     return fields
 
 

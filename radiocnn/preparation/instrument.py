@@ -10,18 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from radiocnn.preparation.control_fit import fit_sources, leftovers_of, require_own_sky, views_of
+from radiocnn.preparation.control_fit import fit_sources, leftovers_of, require_own_noise, require_own_sky, views_of
 from radiocnn.preparation.controls import Control
 from radiocnn.preparation.levels import Levels
 from radiocnn.simulation.clean import LEFT_BY_CLEAN
 from radiocnn.simulation.nuisances import TABLE, Nuisances
 from radiocnn.simulation.sidelobes import Residual, SidelobeShare
-from radiocnn.simulation.spectra import (
-    at_centres,
-    periodogram,
-    smooth,
-    stamp_power,
-)
+from radiocnn.simulation.spectra import at_centres, periodogram, smooth, stamp_power
 from radiocnn.simulation.survey import Survey
 from radiocnn.sky.beam import PSF
 
@@ -30,18 +25,18 @@ _OTHER_SKY = 0.35  # the prior's fractional scatter of the shot noise
 # From sky to sky, WSClean's far sidelobes over the shot noise scatter by 5% together, and by 8% more in one band. At
 # the finest scales they follow the bright sources too, and scatter by 19%.
 _SIDELOBES, _SIDELOBE_SHAPE, _FINE_SIDELOBES = 0.15, 0.08, 0.6
-_DEPTH_SD = 0.1  # of ln of the depth of CLEAN: about half a step of the search for it
 
 
 @dataclass(frozen=True, eq=False)
 class Instrument:
-    """``survey`` has the measured dirty beam, depth of CLEAN and flux gain.
+    """``survey`` has the measured dirty beam, flux gain and depth of CLEAN, whose log has the error ``depth_sd``.
 
     ``gaussian`` is the coarse spectrum of all else, over ``n_pixels`` of a sky whose sum of min(S, CLEAN's limit)^2 per
     pixel is ``shot_noise``. ``residual_sums`` are those of ``Preparer.residual_sums``, over the noise of ``survey``.
     """
 
     survey: Survey
+    depth_sd: float
     gaussian: np.ndarray
     shot_noise: float
     n_pixels: float
@@ -63,12 +58,13 @@ class Instrument:
         residual = replace(residual, powers=residual.powers / survey.band_powers(noise))
         return replace(parted, sidelobe_share=SidelobeShare(residual, parted.band_powers(sidelobes)))
 
-    def narrowed(self, usual: Nuisances, noise_known: bool, noise_error: float) -> Nuisances:
+    def narrowed(self, usual: Nuisances, psf_known: bool, noise_known: bool, noise_error: float) -> Nuisances:
         """What is left of the instrument's nuisances.
 
         The sum of noise and far sidelobes is known for the control's sky. An error in parting them matters only as far
-        as the map's sky is brighter or fainter, so the prior of the better known one shrinks by that fraction. The
-        beams are known to what chance allows.
+        as the map's sky is brighter or fainter, so the prior of the better known one shrinks by that fraction. With
+        neither a PSF nor a noise map the parting is a guess, and can be out by a factor of two. The beams are known to
+        what chance allows.
         """
         chance = 1 / math.sqrt(self.n_pixels / self.survey.beam_px)
         noise, noise_shape = (_OTHER_SKY * TABLE[name].usual[0] for name in ("noise", "noise_shape"))
@@ -77,12 +73,12 @@ class Instrument:
             noise=math.hypot(noise, noise_error),
             noise_shape=noise_shape,
             broad_noise=0.0,
-            far_sidelobes=_SIDELOBES if noise_known else _OTHER_SKY * usual.far_sidelobes,
+            far_sidelobes=_SIDELOBES if noise_known else usual.far_sidelobes * (_OTHER_SKY if psf_known else 1),
             fine_sidelobes=_FINE_SIDELOBES,
             sidelobe_shape=_SIDELOBE_SHAPE,
             beam_width=chance,
             psf_shape=3 * chance,
-            clean_depth=_DEPTH_SD,
+            clean_depth=self.depth_sd,
         )
 
 
@@ -91,26 +87,29 @@ def measure_instrument(
 ) -> Instrument:
     """``readings`` are the noise levels and step of each control's field, and ``survey`` is matched to the map."""
     assert survey.clean is not None
-    views = []
+    views, sums = {}, []
     for control, (levels, step) in zip(controls, readings, strict=True):
-        views += (own := views_of(control, levels, step, survey))
-        require_own_sky(control, own, survey, rms_ujy)
-    gain, core, left_ujy = fit_sources(views, survey, rms_ujy)
-    leftovers = leftovers_of(views, gain, core, left_ujy)
+        views[control], own_sums = views_of(control, levels, step, survey)
+        sums.append(own_sums)
+        require_own_sky(control, views[control], survey, rms_ujy)
+    every = [view for own in views.values() for view in own]
+    fit = fit_sources(every, survey, rms_ujy)
+    for control, own in views.items():
+        require_own_noise(control, own, fit, survey)
     spectra, weights = zip(
         *(
-            periodogram(np.where(v.valid, left, np.nan), survey.fwhm_px)
-            for v, left in zip(views, leftovers, strict=True)
+            periodogram(np.where(view.valid, leftover + view.noise, np.nan), survey.fwhm_px)
+            for view, leftover in zip(every, leftovers_of(every, fit.gain, fit.core, fit.left_ujy), strict=True)
         ),
         strict=True,
     )
     gaussian = smooth(np.average(spectra, axis=0, weights=weights), sum(weights), survey.cycles_per_beam)
-    uncleaned = np.concatenate([np.minimum(gain.of(v.sources.flux_ujy), left_ujy)[v.inside] for v in views])
-    shot_noise = float(np.square(uncleaned).sum(dtype=float) / sum(view.valid.sum() for view in views))
-    psf = PSF(core.astype(np.float32), survey.far_power, wings=_wings(survey, core))
-    clean = replace(survey.clean, threshold_ujy=left_ujy / LEFT_BY_CLEAN)
-    sums = np.sum([view.residual_sums for view in views], axis=0)
-    return Instrument(replace(survey, psf=psf, clean=clean, gain=gain), gaussian, shot_noise, sum(weights), sums)
+    uncleaned = np.concatenate([np.minimum(fit.gain.of(v.sources.flux_ujy), fit.left_ujy)[v.inside] for v in every])
+    shot_noise = float(np.square(uncleaned).sum(dtype=float) / sum(view.valid.sum() for view in every))
+    psf = PSF(fit.core.astype(np.float32), survey.far_power, wings=_wings(survey, fit.core))
+    clean = replace(survey.clean, threshold_ujy=fit.left_ujy / LEFT_BY_CLEAN)
+    measured = replace(survey, psf=psf, clean=clean, gain=fit.gain)
+    return Instrument(measured, fit.depth_sd, gaussian, shot_noise, sum(weights), np.sum(sums, axis=0))
 
 
 def _wings(survey: Survey, core: np.ndarray) -> np.ndarray | None:

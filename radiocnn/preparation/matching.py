@@ -168,7 +168,7 @@ def _controlled(
             raise Refusal(f"The map that {control.name} belongs to was left out: {fields.refused[control.place]}")
     own = [replace(parts[control.place], field=control.field) for control in fields.controls]
     instrument = measure_instrument(fields.controls, [(part.levels, part.step) for part in own], survey, total.rms)
-    survey, excess, seen = instrument.parted(noise_known), 0.0, []
+    psf_known, survey, excess, seen = survey.knows_psf, instrument.parted(noise_known), 0.0, []
     for part in own:
         seen.append(theirs := statistics(_samples({0: part}, "image"), survey))
         found, error = noise_excess(total.spectrum, theirs.spectrum, survey)
@@ -182,7 +182,7 @@ def _controlled(
     largest_ujy = math.sqrt(total.spectrum[survey.cycles_per_beam < _RIPPLE_CYCLES].sum() / total.spectrum.size)
     usual = replace(usual, ripples=min(usual.ripples, 1.5 * largest_ujy / survey.noise_ujy))
     points = Shapes.of([window for one in seen for window in one.windows], seen[0].rms, survey)
-    return survey, instrument.narrowed(usual, noise_known, excess / 2), points
+    return survey, instrument.narrowed(usual, psf_known, noise_known, excess / 2), points
 
 
 def _common_survey(

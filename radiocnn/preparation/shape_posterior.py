@@ -41,7 +41,7 @@ class ShapePosterior:
     @property
     def clean_depth(self) -> tuple[float, float]:
         """The geometric mean of the flux that CLEAN left of each source, and the sd of its log."""
-        mean, sd = _mean_and_sd(np.log(_DEPTHS_RMS), self._weights.sum(axis=(0, 2, 3, 4, 5)))
+        mean, sd = mean_and_sd(np.log(_DEPTHS_RMS), self._weights.sum(axis=(0, 2, 3, 4, 5)))
         return self.shapes.rms_ujy * math.exp(mean), math.hypot(sd, _cell_sd(np.log(_DEPTHS_RMS)))
 
     @property
@@ -56,11 +56,11 @@ class ShapePosterior:
         scales, slopes, scatters = self._grid
         pivot_ujy = float(self.shapes.peaks_ujy[1]) * at_1400_mhz(self.survey.frequency_hz)
         scales = scales + (given.sizes.slope + slopes) * math.log(pivot_ujy / given.sizes.pivot_ujy)
-        (scale, _), (slope, slope_sd), (scatter, _) = (_mean_and_sd(one, weights) for one in (scales, slopes, scatters))
-        scale_sd = math.hypot(_mean_and_sd(scales + scatters**2, weights)[1], _cell_sd(scales[:, 0, 0]))
+        (scale, _), (slope, slope_sd), (scatter, _) = (mean_and_sd(one, weights) for one in (scales, slopes, scatters))
+        scale_sd = math.hypot(mean_and_sd(scales + scatters**2, weights)[1], _cell_sd(scales[:, 0, 0]))
         median_arcsec = given.sizes.median_arcsec * math.exp(scale)
         # A floor plus a uniform smearing have the mean and sd of its square: a third and 0.298 of the largest.
-        squared, squared_sd = _mean_and_sd(self._smearings_arcsec**2, self._weights.sum(axis=(0, 1, 3, 4, 5)))
+        squared, squared_sd = mean_and_sd(self._smearings_arcsec**2, self._weights.sum(axis=(0, 1, 3, 4, 5)))
         most = min(squared_sd / 0.298, 3 * squared)
         sizes = Sizes(
             median_arcsec, pivot_ujy, given.sizes.slope + slope, scatter, math.sqrt(max(squared - most / 3, 0))
@@ -125,7 +125,7 @@ class ShapePosterior:
         return quantiles
 
 
-def _mean_and_sd(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+def mean_and_sd(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     mean = float(np.average(values, weights=weights))
     return mean, math.sqrt(np.average((values - mean) ** 2, weights=weights))
 
