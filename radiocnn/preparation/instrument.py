@@ -42,13 +42,17 @@ class Instrument:
     n_pixels: float
     residual_sums: np.ndarray
 
-    def parted(self, noise_known: bool) -> Survey:
-        """With noise and far sidelobes that add up to ``gaussian``. Whichever of them is known better stands."""
+    def parted(self, psf_known: bool, noise_known: bool) -> Survey:
+        """With noise and far sidelobes that add up to ``gaussian``. Whichever of them is known better stands.
+
+        Both come from the same sparse samples of the uv plane, so without a PSF they are given one spectrum.
+        """
         survey = self.survey
         assert survey.psf is not None
         noise = survey.noise_spectrum * survey.noise_ujy**2
         if not noise_known:
-            noise = self.gaussian * noise / (noise + survey.far_power * self.shot_noise)
+            far_power = survey.far_power if psf_known else survey.far_power.mean() * survey.noise_spectrum
+            noise = self.gaussian * noise / (noise + far_power * self.shot_noise)
         noise = np.minimum(noise, self.gaussian)
         spectrum, sidelobes = np.array([noise, self.gaussian - noise]) * at_centres(self.gaussian) / self.gaussian
         psf = replace(survey.psf, far_power=sidelobes / self.shot_noise / _typical_gain(survey))

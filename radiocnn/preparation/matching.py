@@ -168,7 +168,8 @@ def _controlled(
             raise Refusal(f"The map that {control.name} belongs to was left out: {fields.refused[control.place]}")
     own = [replace(parts[control.place], field=control.field) for control in fields.controls]
     instrument = measure_instrument(fields.controls, [(part.levels, part.step) for part in own], survey, total.rms)
-    psf_known, survey, excess, seen = survey.knows_psf, instrument.parted(noise_known), 0.0, []
+    psf_known = survey.knows_psf
+    survey, excess, seen = instrument.parted(psf_known, noise_known), 0.0, []
     for part in own:
         seen.append(theirs := statistics(_samples({0: part}, "image"), survey))
         found, error = noise_excess(total.spectrum, theirs.spectrum, survey)
