@@ -4,11 +4,12 @@ from itertools import product
 import numpy as np
 import pytest
 from helpers import tiny
-from scipy import ndimage
+from scipy import fft, ndimage
 
 import radiocnn
 from radiocnn import Refusal
 from radiocnn.calibration.stripes import require_no_stripes
+from radiocnn.data.power import as_tapered, tile_spectra
 from radiocnn.preparation import prepare
 from radiocnn.preparation.confusion import expected_power
 from radiocnn.preparation.field import Field, MapOptions, open_field
@@ -16,6 +17,7 @@ from radiocnn.preparation.levels import measure_levels
 from radiocnn.preparation.masks import Thresholds, automatic_mask
 from radiocnn.preparation.matching import match_survey
 from radiocnn.simulation.skies import Family
+from radiocnn.simulation.spectra import gaussian_field
 from radiocnn.simulation.survey import Clean
 from radiocnn.sky.radiomap import RadioMap, Window
 
@@ -65,11 +67,19 @@ def test_a_source_that_a_window_cuts_is_not_spread_by_the_wings(askap):
     assert tapered < 0.5 < 5 < periodic, (tapered, periodic)
 
 
+def test_a_tiles_taper_fills_the_holes_of_a_spectrum():
+    power, rng = np.ones((128, 65)), np.random.default_rng(0)
+    power[::3, 1::3] = 0.01
+    tiles = fft.irfft2([gaussian_field(power, (128, 128), rng) for _ in range(300)])
+    found = tile_spectra(tiles, np.ones(tiles.shape, bool)).mean(axis=0)[3:-3, 3:-3] / 128**2
+    assert np.log(found / as_tapered(power)[3:-3, 3:-3]).std() < 0.07 < 1 < np.log(found / power[3:-3, 3:-3]).std()
+
+
 def test_stripes_must_be_strong_and_on_scales_that_count(askap):
     def refused(cycles_per_beam, factor, **changes):
         survey = replace(askap.simulator.survey, **changes)
         limits = Thresholds.of(survey, askap.simulator.bins)
-        spectrum = np.add(*expected_power(survey, (128, 128), limits.peel_ujy))
+        spectrum = as_tapered(np.add(*expected_power(survey, (128, 128), limits.peel_ujy)))
         spectrum[0, round(128 * cycles_per_beam / survey.fwhm_px)] *= factor
         try:
             require_no_stripes(spectrum, 100, survey, radiocnn.Nuisances(), limits, "the map")

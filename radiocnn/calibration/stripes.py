@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage, stats
 
+from radiocnn.data.power import as_tapered
 from radiocnn.preparation.confusion import expected_power, flux_moment
 from radiocnn.preparation.masks import Thresholds
 from radiocnn.runtime.refusal import Refusal
@@ -31,6 +32,7 @@ def require_no_stripes(
     noise, sources = expected_power(survey, shape, limits.peel_ujy)
     q2 = survey.beam.frequency_squared(*wave_vectors(shape), survey.pixel_arcsec)
     far = flux_moment(survey.frequency_hz, survey.pixel_arcsec, 2, limits.peel_ujy) * refine(survey.far_power, shape)
+    noise, sources, far = map(as_tapered, (noise, sources, far))
     band = q2 < (_FINEST_CYCLES_AFTER_DEEP_CLEAN if survey.noise_fitted else _FINEST_CYCLES) ** 2
 
     def excess_under(strength: float) -> tuple[float, float]:

@@ -21,6 +21,7 @@ from radiocnn.simulation.survey import Survey
 from radiocnn.sky.beam import PSF
 
 _RING_ERROR, _SAME_NOISE = 0.04, 0.05  # fractions of the power
+_CLUSTERED_CYCLES = 0.1  # per beam: where clustering may add as much power as the shot noise has
 _OTHER_SKY = 0.35  # the prior's fractional scatter of the shot noise
 # From sky to sky, WSClean's far sidelobes over the shot noise scatter by 5% together, and by 8% more in one band. At
 # the finest scales they follow the bright sources too, and scatter by 19%.
@@ -133,16 +134,19 @@ def noise_excess(total: np.ndarray, control_total: np.ndarray, survey: Survey) -
     """The fraction by which a map's noise power exceeds a control's, and its error, from their whole spectra.
 
     Their skies differ too, which adds any amount of the sources' spectrum, and of the far sidelobes' within reason.
+    The map's sources may also cluster, which the control's do not.
     """
     rings = np.digitize(survey.cycles_per_beam, np.linspace(0.2, 1.2, 11)).ravel()
     noise = survey.noise_spectrum * survey.noise_ujy**2
     far = survey.far_power * _typical_gain(survey)
     sources, fine = stamp_power(survey.dirty_beam) + far, far * survey.cycles_per_beam**2
-    ours, theirs, noise, sources, far, fine = (
-        np.bincount(rings, power.ravel())[1:11] for power in (total, control_total, noise, sources, far, fine)
+    clustered = sources * (_CLUSTERED_CYCLES / np.maximum(survey.cycles_per_beam, 0.1)) ** 1.2
+    ours, theirs, noise, sources, clustered, far, fine = (
+        np.bincount(rings, power.ravel())[1:11]
+        for power in (total, control_total, noise, sources, clustered, far, fine)
     )
-    strength = max((theirs - noise).sum(), 0.1 * theirs.sum()) / sources.sum()
-    moves = strength * np.array([sources, _SIDELOBE_SHAPE * far, _FINE_SIDELOBES / 3 * fine])
+    strength = max((theirs - noise).sum(), (ours - noise).sum(), 0.1 * theirs.sum()) / sources.sum()
+    moves = strength * np.array([sources, clustered, _SIDELOBE_SHAPE * far, _FINE_SIDELOBES / 3 * fine])
     covariance = np.diag((_RING_ERROR * theirs) ** 2) + moves.T @ moves
     weights = np.linalg.solve(covariance, noise)
     return float(weights @ (ours - theirs) / (weights @ noise)), math.hypot((weights @ noise) ** -0.5, _SAME_NOISE)
