@@ -121,14 +121,16 @@ def test_the_default_nuisances_give_the_default_answer():
 
 
 def test_the_response_is_what_a_change_of_the_true_counts_does():
-    """Both maps of a pair share their noise and their other sources."""
+    """Both maps of a pair share their noise and their other sources. Sampling alone moves one pair's result by 0.2."""
     simulator, edges = replace(SIMULATOR, pixels=1536), SIMULATOR.bins.edges_ujy
-    options = {"nuisances": Nuisances(noise=0.1), **QUICK}
-    plain = radiocnn.pofd(as_map(simulator.simulate("test", 0).images.restored), **options)
-    for i in (1, 8):
-        more = simulator.simulate("test", 0, simulator.sky.centre.between(1, edges[i + 1]).times(0.5))
-        found = np.log(radiocnn.pofd(as_map(more.images.restored), **options).n[i] / plain.n[i]) / np.log(1.5)
-        assert found == pytest.approx(plain.response[i], abs=0.25)
+    options, found = {"nuisances": Nuisances(noise=0.1), **QUICK}, {1: [], 8: []}
+    for k in range(5):
+        plain = radiocnn.pofd(as_map(simulator.simulate("test", k).images.restored), **options)
+        for i in (1, 8) if k == 0 else (1,):
+            more = simulator.simulate("test", k, simulator.sky.centre.between(1, edges[i + 1]).times(0.5))
+            found[i].append(np.log(radiocnn.pofd(as_map(more.images.restored), **options).n[i] / plain.n[i]))
+    for i, changes in found.items():
+        assert np.mean(changes) / np.log(1.5) == pytest.approx(plain.response[i], abs=0.25)
     assert plain.response[1] < 0.2 < 0.5 < plain.response[8]
     assert plain.table["mostly_prior"][1] and not plain.table["mostly_prior"][8]
 
