@@ -144,11 +144,11 @@ def require_own_sky(control: Control, views: list[View], survey: Survey, rms_ujy
         )
 
 
-def require_own_noise(control: Control, views: list[View], fit: SourceFit, survey: Survey) -> None:
+def require_own_noise(control: Control, views: list[View], leftovers: list[np.ndarray], survey: Survey) -> None:
     """Nothing of the noise may be left, once it has been taken off the image."""
     if control.noise is None:
         return
-    leftover = np.concatenate([one.ravel() for one in leftovers_of(views, fit.gain, fit.core, fit.left_ujy)])
+    leftover = np.concatenate([one.ravel() for one in leftovers])
     noise = np.concatenate([view.noise.ravel() for view in views]).astype(float)
     squares, n_beams = max(float(noise @ noise), 1e-30), sum(view.valid.sum() for view in views) / survey.beam_px
     excess, error = float(leftover @ noise) / squares, math.sqrt(np.square(leftover).sum() / squares / n_beams)

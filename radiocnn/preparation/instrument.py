@@ -99,15 +99,13 @@ def measure_instrument(
         require_own_sky(control, views[control], survey, rms_ujy)
     every = [view for own in views.values() for view in own]
     fit = fit_sources(every, survey, rms_ujy)
+    periodograms = []
     for control, own in views.items():
-        require_own_noise(control, own, fit, survey)
-    spectra, weights = zip(
-        *(
-            periodogram(np.where(view.valid, leftover + view.noise, np.nan), survey.fwhm_px)
-            for view, leftover in zip(every, leftovers_of(every, fit.gain, fit.core, fit.left_ujy), strict=True)
-        ),
-        strict=True,
-    )
+        leftovers = leftovers_of(own, fit.gain, fit.core, fit.left_ujy)
+        require_own_noise(control, own, leftovers, survey)
+        for view, leftover in zip(own, leftovers, strict=True):
+            periodograms.append(periodogram(np.where(view.valid, leftover + view.noise, np.nan), survey.fwhm_px))
+    spectra, weights = zip(*periodograms, strict=True)
     gaussian = smooth(np.average(spectra, axis=0, weights=weights), sum(weights), survey.cycles_per_beam)
     uncleaned = np.concatenate([np.minimum(fit.gain.of(v.sources.flux_ujy), fit.left_ujy)[v.inside] for v in every])
     shot_noise = float(np.square(uncleaned).sum(dtype=float) / sum(view.valid.sum() for view in every))
